@@ -1,4 +1,4 @@
-.PHONY: audit bench build demo fuzz test lab lint packages pictures
+.PHONY: audit bench build demo fuzz test test-long lab lint packages pictures
 
 # With libsystemd's headers, the controller gains readiness, socket activation and the journal.
 FEATURES := $(shell pkg-config --exists libsystemd 2>/dev/null && echo --features muster/systemd)
@@ -13,6 +13,9 @@ demo: build
 
 test:
 	tests/run
+
+test-long:
+	tests/run-long
 
 lab: build
 	$(BIN)/muster-lab up

@@ -8,11 +8,11 @@ packages=(
   ldap-utils samba samba-ad-dc samba-ad-provision samba-dsdb-modules samba-vfs-modules winbind
   faketime krb5-user libsasl2-modules-gssapi-mit slapd systemd-container
   ansible-core clustershell createrepo-c gpg gpg-agent rpm
-  chromium chromium-driver munge postgresql prometheus python3-jsonschema slurm-client slurmctld
+  chromium chromium-driver munge pgbouncer postgresql prometheus python3-jsonschema slurm-client slurmctld
 )
 declare -A services=(
   [samba]="smbd nmbd samba-ad-dc" [winbind]=winbind [slapd]=slapd
-  [munge]=munge [postgresql]=postgresql [prometheus]=prometheus [slurmctld]=slurmctld
+  [munge]=munge [pgbouncer]=pgbouncer [postgresql]=postgresql [prometheus]=prometheus [slurmctld]=slurmctld
 )
 
 installed() { [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
