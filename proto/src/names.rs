@@ -84,7 +84,7 @@ validated!(
     LocalName, "a local user or group name", local_name
 );
 validated!(
-    /// Never starts with `-` and never ends with it, since apt reads those as an option and a removal.
+    /// `NAME` or `NAME:ARCHITECTURE`. It has no `-` at either end, since apt reads those as an option and a removal.
     PackageName, "a package name", package_name
 );
 validated!(
@@ -100,7 +100,7 @@ validated!(
     Label, "a usable name", label
 );
 validated!(
-    /// A systemd unit. A service's name has no `.service`.
+    /// A systemd unit, or a template of units. A service's name has no `.service`, unless it would pass for another type.
     UnitName, "a unit's name", unit_name
 );
 validated!(
@@ -108,11 +108,11 @@ validated!(
     ModuleName, "a kernel module's name", |text| label(text).map(|name| name.replace('-', "_"))
 );
 validated!(
-    /// With dots between its parts, and `/` for a dot within one, as sysctl.d(5) has it.
+    /// With dots between its parts, and `/` for a dot within one, as sysctl.d(5) has it. A part may be a glob.
     SysctlName, "a sysctl's name", sysctl_name
 );
 
-const UNIT_TYPES: [&str; 5] = [".socket", ".timer", ".path", ".target", ".swap"];
+const UNIT_TYPES: [&str; 9] = ["service", "socket", "timer", "path", "target", "swap", "slice", "mount", "automount"];
 
 type Normalised = Result<String, &'static str>;
 
@@ -166,15 +166,24 @@ fn account_name(text: &str) -> Normalised {
 }
 
 fn local_name(text: &str) -> Normalised {
-    require(text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_'), "it must start with a letter or `_`")?;
+    require(
+        text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_'),
+        "it must start with a letter, a digit or `_`",
+    )?;
     require(only(text, "-_.") && text.len() <= 32, "use up to 32 letters, digits, `-`, `_` and `.`")?;
+    let is_hexadecimal =
+        text.to_ascii_lowercase().strip_prefix("0x").is_some_and(|rest| rest.bytes().all(|c| c.is_ascii_hexdigit()));
+    require(!text.bytes().all(|c| c.is_ascii_digit()) && !is_hexadecimal, "it would pass for an id")?;
     Ok(text.to_owned())
 }
 
 fn package_name(text: &str) -> Normalised {
-    require(text.starts_with(|c: char| c.is_ascii_alphanumeric()), "it must start with a letter or a digit")?;
-    require(only(text, "+-._") && text.len() <= 200, "use up to 200 letters, digits, `+`, `-`, `.` and `_`")?;
-    require(!text.ends_with('-'), "it ends with `-`")?;
+    let (name, architecture) = text.split_once(':').map_or((text, None), |(name, after)| (name, Some(after)));
+    require(name.starts_with(|c: char| c.is_ascii_alphanumeric()), "it must start with a letter or a digit")?;
+    require(only(name, "+-._") && text.len() <= 200, "use up to 200 letters, digits, `+`, `-`, `.` and `_`")?;
+    let is_architecture = |word: &str| word.starts_with(|c: char| c.is_ascii_lowercase()) && only(word, "-");
+    require(architecture.is_none_or(is_architecture), "only an architecture may follow `:`, as in `libc6:i386`")?;
+    require(!name.ends_with('-') && !text.ends_with('-'), "it ends with `-`")?;
     Ok(text.to_owned())
 }
 
@@ -189,14 +198,19 @@ fn label(text: &str) -> Normalised {
     Ok(text.to_owned())
 }
 
+/// The name before the type, and the type.
+fn split_unit(text: &str) -> (&str, &str) {
+    text.rsplit_once('.').filter(|(_, kind)| UNIT_TYPES.contains(kind)).unwrap_or((text, "service"))
+}
+
 fn unit_name(text: &str) -> Normalised {
-    let name = text.strip_suffix(".service").unwrap_or(text);
-    require(name.starts_with(|c: char| c.is_ascii_alphanumeric()), "it must start with a letter or a digit")?;
-    require(only(name, "-_.:@\\") && name.len() <= 200, "use up to 200 letters, digits and `-_.:@\\`")?;
-    require(!name.ends_with('@') && !name.contains("@."), "it is a template; name an instance, as in `getty@tty1`")?;
-    require(!name.ends_with(".mount") && !name.ends_with(".automount"), "list it under `mounts`")?;
-    require(!name.ends_with(".service"), "it ends with `.service` twice")?;
-    Ok(name.to_owned())
+    let (stem, kind) = split_unit(text);
+    require(!stem.is_empty() && !stem.starts_with(['-', '@']), "it is empty, or starts with `-` or `@`")?;
+    require(only(stem, "-_.:@\\"), "use letters, digits and `-_.:@\\`; `systemd-escape` spells any other character")?;
+    require(stem.len() + ".".len() + kind.len() <= 255, "with its type, it is longer than 255 characters")?;
+    require(!matches!(kind, "mount" | "automount"), "list it under `mounts`")?;
+    require(!stem.ends_with(".service") || kind != "service", "it ends with `.service` twice")?;
+    Ok(if kind == "service" && split_unit(stem).0 == stem { stem } else { text }.to_owned())
 }
 
 fn swap_dots_and_slashes(text: &str) -> String {
@@ -204,11 +218,18 @@ fn swap_dots_and_slashes(text: &str) -> String {
 }
 
 fn sysctl_name(text: &str) -> Normalised {
-    require(only(text, "-_./") && text.len() <= 200, "use up to 200 letters, digits, `-`, `_`, `.` and `/`")?;
+    require(!text.contains("[^"), "write `[!` for `[^`")?;
+    require(
+        only(text, "-_./+@*?[!]") && text.len() <= 200,
+        "use up to 200 letters, digits, `-_./+@` and the globs `*?[]`",
+    )?;
     let has_slashes = text.chars().find(|c| "./".contains(*c)).ok_or("it needs parts, as in `vm.swappiness`")? == '/';
     let name = if has_slashes { swap_dots_and_slashes(text) } else { text.to_owned() };
-    let starts_well = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric());
-    require(name.split('.').all(starts_well), "each part must start with a letter or a digit")?;
+    // A `/` stands for a dot, so a part that starts with one could be `..`.
+    let starts_well = |part: &str| !part.is_empty() && !part.starts_with(['/', '-']);
+    require(name.split('.').all(starts_well), "a part is empty, or starts with `-` or a separator")?;
+    let is_closed = |part: &str| !part.contains("**") && glob::Pattern::new(part).is_ok();
+    require(name.split('.').all(is_closed), "it has `**`, or a `[` is empty or never closed")?;
     Ok(name)
 }
 
@@ -218,20 +239,43 @@ fn line(text: &str) -> Normalised {
     Ok(text.to_owned())
 }
 
+impl PackageName {
+    /// Without the architecture.
+    pub fn base(&self) -> &str {
+        self.0.split_once(':').map_or(&self.0, |(name, _)| name)
+    }
+
+    pub fn architecture(&self) -> Option<&str> {
+        self.0.split_once(':').map(|(_, architecture)| architecture)
+    }
+}
+
 impl UnitName {
     /// As systemd has it.
     pub fn unit(&self) -> String {
-        if UNIT_TYPES.iter().any(|kind| self.0.ends_with(kind)) {
-            self.0.clone()
-        } else {
-            format!("{}.service", self.0)
-        }
+        let (stem, kind) = split_unit(&self.0);
+        format!("{stem}.{kind}")
+    }
+
+    /// `worker@.service`, for `worker@a` and for that template itself.
+    pub fn template(&self) -> Option<String> {
+        let (stem, kind) = split_unit(&self.0);
+        stem.split_once('@').map(|(prefix, _)| format!("{prefix}@.{kind}"))
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.template() == Some(self.unit())
     }
 }
 
 impl SysctlName {
+    /// A glob, if the name is one.
     pub fn path(&self) -> String {
         format!("/proc/sys/{}", swap_dots_and_slashes(&self.0))
+    }
+
+    pub fn is_glob(&self) -> bool {
+        self.0.contains(['*', '?', '['])
     }
 }
 
@@ -277,10 +321,14 @@ mod tests {
 
     #[test]
     fn nothing_passes_for_an_option_or_a_second_line() {
-        for bad in ["--purge", "vim-", "a b", "a*"] {
+        for bad in ["--purge", "vim-", "a b", "a*", "vim:", "vim:i386-", "vim-:i386", "nodejs:18", "a:b:c"] {
             assert_eq!(normal::<PackageName>(bad), None, "{bad}");
         }
         assert_eq!(normal::<PackageName>("g++").unwrap(), "g++");
+        let foreign: PackageName = "libc6:i386".parse().unwrap();
+        assert_eq!((foreign.base(), foreign.architecture()), ("libc6", Some("i386")));
+        assert_eq!(normal::<LocalName>("3jsmith").unwrap(), "3jsmith");
+        assert_eq!(["1000", "0x1F", "-a"].map(normal::<LocalName>), [None, None, None]);
         assert_eq!(normal::<AccountName>("HPC Admins").unwrap(), "HPC Admins");
         assert_eq!(normal::<AccountName>("a,b"), None);
         assert_eq!(normal::<Line>("a\nb"), None);
@@ -292,7 +340,13 @@ mod tests {
         for typed in ["net.ipv4.conf.ib0/8001.rp_filter", "net/ipv4/conf/ib0.8001/rp_filter"] {
             assert_eq!(typed.parse::<SysctlName>().unwrap().path(), "/proc/sys/net/ipv4/conf/ib0.8001/rp_filter");
         }
-        for bad in ["swappiness", "vm.//.x", "vm/../../x", "/etc/shadow", "vm.", "-vm.a", "net.*.a"] {
+        for typed in ["net.ipv4.conf.*.rp_filter", "net/ipv4/conf/*/rp_filter"] {
+            let name: SysctlName = typed.parse().unwrap();
+            assert_eq!((name.is_glob(), &*name.path()), (true, "/proc/sys/net/ipv4/conf/*/rp_filter"));
+        }
+        for bad in
+            ["swappiness", "vm.//.x", "vm/../../x", "/etc/shadow", "vm.", "-vm.a", "net./*.a", "net.**.a", "net.[.a"]
+        {
             assert_eq!(normal::<SysctlName>(bad), None, "{bad}");
         }
     }
@@ -302,7 +356,16 @@ mod tests {
         let unit = |text: &str| text.parse::<UnitName>().map(|name| (name.to_string(), name.unit())).ok();
         assert_eq!(unit("munge.service"), Some(("munge".into(), "munge.service".into())));
         assert_eq!(unit("fstrim.timer"), Some(("fstrim.timer".into(), "fstrim.timer".into())));
-        for bad in ["--now", "a b", "a/b", "getty@", "home.mount", "ssh*"] {
+        assert_eq!(unit("job@a.path.service"), Some(("job@a.path.service".into(), "job@a.path.service".into())));
+        assert_eq!(unit("worker@.service"), Some(("worker@".into(), "worker@.service".into())));
+        for same in [r"\x2dodd.timer", "_a:b.slice", "a@b@.socket"] {
+            assert_eq!(unit(same), Some((same.into(), same.into())));
+        }
+        let template = |text: &str| text.parse::<UnitName>().map(|name| (name.template(), name.is_template())).unwrap();
+        assert_eq!(template("worker@a@"), (Some("worker@.service".into()), false));
+        assert_eq!(template("worker@.timer"), (Some("worker@.timer".into()), true));
+        assert_eq!(template("worker"), (None, false));
+        for bad in ["--now", "a b", "a/b", "@a", ".service", "home.mount", "ssh*", &"a".repeat(248)] {
             assert_eq!(unit(bad), None, "{bad}");
         }
     }

@@ -73,6 +73,16 @@ roles: {a: , b: {ssh: {trust_hosts: '@a'}, firewall: {ssh: {ports: [22, 20-23], 
 }
 
 #[test]
+fn metadata_users_reach_the_spec_only_when_there_are_some() {
+    let guard = |keys| serde_json::to_value(spec(&valid(&role(keys)), "n1").metadata_guard).unwrap();
+    assert_eq!(
+        guard("{enrol: {metadata_users: [ssm-user, cwagent]}}")["users"],
+        serde_json::json!(["ssm-user", "cwagent"])
+    );
+    assert_eq!(guard("{}").get("users"), None);
+}
+
+#[test]
 fn the_jump_host_is_named_or_the_first_public_bastion() {
     let nodes = "roles: {bastion: }\nnodes: {b1: {roles: bastion}, b2: {roles: bastion, public_ip: 203.0.113.1}}\n";
     let admin = |jump: &str| format!("{nodes}admin: {{user: ops, ssh_keys: ['{}'], jump: {jump}}}", super::tests::KEY);

@@ -3,6 +3,7 @@
 //! Agents store specs, so a new field needs a default. One that an older agent must not ignore also needs a capability.
 
 mod accounts;
+mod capabilities;
 mod directory;
 mod expect;
 mod files;
@@ -20,6 +21,7 @@ use std::{
 };
 
 pub use accounts::{Group, Password, User};
+pub use capabilities::CAPABILITIES;
 pub use directory::{ActiveDirectory, Bind, Directory, FreeIpa, Ldap, LdapUrl, Provider, domain_dn};
 pub use expect::{Expect, ExpectMode};
 pub use files::{Content, File, Part};
@@ -36,9 +38,6 @@ pub use storage::{
 pub use system::{Admin, Dns, MetadataGuard, Ssh, Time, TrustedHosts};
 
 use crate::{AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, StepName, UnitName};
-
-/// What this release's agent can do.
-pub const CAPABILITIES: &[&str] = &["base"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
@@ -122,10 +121,5 @@ impl Spec {
         secrets.extend(self.mounts.values().flat_map(|mount| &mount.credentials).map(|account| &account.secret));
         secrets.extend(self.hooks.values().flat_map(|hook| hook.env.values()).flat_map(Content::secrets));
         secrets
-    }
-
-    /// What an agent must be able to do to follow this spec.
-    pub fn capabilities(&self) -> Vec<String> {
-        vec!["base".to_owned()]
     }
 }

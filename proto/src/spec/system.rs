@@ -22,11 +22,13 @@ impl Admin {
     }
 }
 
-/// Only root may reach this TCP port on these addresses, since a cloud serves user data there.
+/// Only root and `users` may reach this TCP port on these addresses, since a cloud serves user data there.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MetadataGuard {
     pub addresses: Vec<IpAddr>,
     pub port: u16,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<AccountName>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

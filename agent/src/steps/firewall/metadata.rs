@@ -46,7 +46,7 @@ mod tests {
     fn each_family_has_a_rule_for_the_one_port() {
         let addresses = ["192.0.2.1", "2001:db8::1", "192.0.2.2"].map(|address| address.parse().unwrap()).into();
         assert_eq!(
-            rules(&MetadataGuard { addresses, port: 80 }),
+            rules(&MetadataGuard { addresses, port: 80, users: Vec::new() }),
             [
                 "ip daddr { 192.0.2.1, 192.0.2.2 } tcp dport 80 meta skuid != 0 reject with tcp reset",
                 "ip6 daddr { 2001:db8::1 } tcp dport 80 meta skuid != 0 reject with tcp reset",

@@ -16,8 +16,10 @@ use crate::inventory::{
     yaml::Yaml,
 };
 
-const ENROL: Keys =
-    Keys { of: "`enrol`", known: &["expires", "reuse", "allow_from", "protect_metadata", "metadata_addresses"] };
+const ENROL: Keys = Keys {
+    of: "`enrol`",
+    known: &["expires", "reuse", "allow_from", "protect_metadata", "metadata_addresses", "metadata_users"],
+};
 const HOST_KEYS: Keys = Keys { of: "`host_keys`", known: &["rsa", "shared_by", "names"] };
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(7 * 86_400);
@@ -47,7 +49,8 @@ pub fn read_metadata_guard(r: &RoleReader<'_>, config: &Yaml) -> Option<Metadata
     r.never_held(enrol, || {
         let listed = get("metadata_addresses").map(|list| r.non_empty_list(Some(list), |address| r.address(address)));
         let addresses = listed.unwrap_or_else(|| METADATA_ADDRESSES.into());
-        r.flag(get("protect_metadata"), true).then_some(MetadataGuard { addresses, port: METADATA_PORT })
+        let users = r.list(get("metadata_users"), |user| r.parse(user));
+        r.flag(get("protect_metadata"), true).then_some(MetadataGuard { addresses, port: METADATA_PORT, users })
     })
 }
 

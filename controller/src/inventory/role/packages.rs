@@ -22,7 +22,7 @@ const VITAL: [&str; 3] = ["openssh-server", "sudo", "systemd"];
 pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<BTreeMap<PackageName, PackageState>> {
     Some(r.named(Some(yaml), "`packages`, as in `{rsync: present}`,", |name: &PackageName, state| {
         match r.parse(state)? {
-            PackageState::Absent if VITAL.contains(&name.as_str()) => {
+            PackageState::Absent if VITAL.contains(&name.base()) => {
                 r.fail(state.at, format!("removing {name} would lock you out"))
             }
             state => Some(state),
