@@ -43,6 +43,12 @@ impl Host {
         Self { root: root.into(), sandbox: true }
     }
 
+    /// Passes for a machine, for tests that ask what its steps would be and run none of them.
+    #[cfg(test)]
+    pub fn staged(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), sandbox: false }
+    }
+
     pub fn is_sandbox(&self) -> bool {
         self.sandbox
     }

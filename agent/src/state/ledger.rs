@@ -29,6 +29,9 @@ pub struct Records {
     pub directories: BTreeSet<String>,
     /// Items whose files have changed, and whose service has not been told yet.
     pub owed: BTreeSet<Key>,
+    /// Items that have been done, each with a digest of its definition at the time.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub worked: BTreeMap<String, String>,
     /// Whatever an item needs to remember.
     notes: BTreeMap<StepName, BTreeMap<String, String>>,
 }

@@ -1,21 +1,34 @@
 //! Turns the steps into the engine's tasks, and holds the rules that all steps share.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use muster_proto::{StepName, v1::StepState};
 use serde::Serialize;
 
-use super::{STEPS, Step, packages};
+use super::{
+    STEPS, Step,
+    edges::{self, Edges},
+};
 use crate::{
-    engine::{Judgement, Key, Outcome, Task, after, needs},
+    engine::{Judgement, Key, Outcome, Task},
     plan::{Context, Plan},
 };
 
 const MAX_ROUNDS: usize = 10;
 
 pub fn tasks(context: &Arc<Context>) -> Vec<Task> {
-    STEPS.iter().flat_map(|step| held_tasks(step, context).chain(working_tasks(step, context))).collect()
+    let mut tasks = linked_tasks(context);
+    edges::fail_circles(&mut tasks);
+    tasks
+}
+
+pub(super) fn linked_tasks(context: &Arc<Context>) -> Vec<Task> {
+    let edges = Edges::new(context);
+    STEPS.iter().flat_map(|step| held_tasks(step, context).chain(working_tasks(step, context, &edges))).collect()
 }
 
 fn held_tasks(step: &Step, context: &Context) -> impl Iterator<Item = Task> {
@@ -27,7 +40,7 @@ fn held_tasks(step: &Step, context: &Context) -> impl Iterator<Item = Task> {
 }
 
 /// The items that are not held, and whether the spec names each. Leftovers come first, since they may be in the way.
-fn items(step: &Step, context: &Context) -> Vec<(String, bool)> {
+pub(super) fn items(step: &Step, context: &Context) -> Vec<(String, bool)> {
     let named: BTreeSet<_> = (step.items)(context).into_iter().collect();
     let traced = context.ledger.read(|records| records.items(step.name));
     let holds: Vec<_> = context.desired.spec.held.iter().filter(|hold| hold.step == step.name).collect();
@@ -37,27 +50,23 @@ fn items(step: &Step, context: &Context) -> Vec<(String, bool)> {
         .collect()
 }
 
-fn working_tasks(step: &'static Step, context: &Arc<Context>) -> Vec<Task> {
+fn working_tasks(step: &'static Step, context: &Arc<Context>, edges: &Edges) -> Vec<Task> {
     let items = items(step, context);
     if is_skipped(step, context) {
         let named = items.into_iter().filter_map(|(item, named)| named.then_some(item));
         return vec![Task::fixed(step.name, named.collect(), skipped())];
     }
+    let named = items.iter().filter(|(_, named)| *named).map(|(item, _)| item);
+    let signatures = named.filter_map(|item| Some((item.clone(), edges.signature(&Key::new(step.name, item))?)));
+    let signatures = Arc::new(signatures.collect());
     let mut tasks: Vec<Task> = Vec::new();
     for (item, named) in items {
-        let mut dependencies = (step.dependencies)(context, &item);
-        if named {
-            let packages = packages(step, context, &item);
-            if step.unsafe_to_interrupt {
-                dependencies.push(after(packages::upgrade::key()));
-            }
-            dependencies.extend(packages.into_iter().map(|name| needs(Key::new(StepName::Packages, name))));
-        }
+        let dependencies = edges.of(step, &Key::new(step.name, &item));
         let period = (step.period)(context, &item);
         let shared = tasks.iter().position(|task| !step.parallel && task.dependencies == dependencies);
         let index = shared.unwrap_or_else(|| {
-            let context = context.clone();
-            let work = Arc::new(move |items: &[String]| (step.converge)(step, &context, items));
+            let (context, signatures) = (context.clone(), Arc::clone(&signatures));
+            let work = Arc::new(move |items: &[String]| converge(step, &context, items, &signatures));
             tasks.push(Task {
                 dependencies,
                 patience: step.patience,
@@ -73,6 +82,25 @@ fn working_tasks(step: &'static Step, context: &Arc<Context>) -> Vec<Task> {
     tasks
 }
 
+/// Remembers which items have worked, with the signatures of their definitions.
+fn converge(step: &Step, context: &Context, items: &[String], signatures: &BTreeMap<String, String>) -> Judgement {
+    let judgement = (step.converge)(step, context, items);
+    for (item, _) in judgement.outcomes.iter().filter(|(_, outcome)| outcome.state.is_done()) {
+        let key = Key::new(step.name, item).to_string();
+        if let Some(signature) = signatures.get(item)
+            && context.ledger.read(|records| records.worked.get(&key) != Some(signature))
+            && let Err(error) = context.ledger.change(|records| records.worked.insert(key, signature.clone()))
+        {
+            tracing::warn!("{error:#}");
+        }
+    }
+    judgement
+}
+
+pub(super) fn is_optional(context: &Context, key: &Key) -> bool {
+    STEPS.iter().any(|step| step.name == key.step && (step.optional)(context, &key.item))
+}
+
 fn is_skipped(step: &Step, context: &Context) -> bool {
     context.host.is_sandbox() && !step.works_in_sandbox
 }
@@ -81,7 +109,7 @@ fn skipped() -> Outcome {
     Outcome::new(StepState::Skipped, "a sandbox leaves the host alone")
 }
 
-fn packages(step: &Step, context: &Context, item: &str) -> Vec<&'static str> {
+pub(super) fn packages(step: &Step, context: &Context, item: &str) -> Vec<&'static str> {
     let family = context.host.family().ok().filter(|_| !context.host.is_sandbox());
     family.map(|family| (step.packages)(context, item, family)).unwrap_or_default()
 }

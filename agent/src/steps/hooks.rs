@@ -5,31 +5,20 @@ use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt};
 use anyhow::{Result, ensure};
 use muster_proto::{
     Spec, StepName,
-    spec::{After, Hook, When},
+    spec::{Hook, When},
 };
 
 use super::{Step, filled, fingerprint, program};
-use crate::{
-    engine::Dependency,
-    plan::{Context, Plan},
-};
+use crate::plan::Plan;
 
 pub const STEP: Step = Step {
-    dependencies,
     patience: program::PATIENCE,
     ..Step::new(StepName::Hooks, |context| context.desired.spec.hooks.keys().map(ToString::to_string).collect(), plan)
 };
 
-fn watched<'a>(spec: &'a Spec, hook: &Hook) -> Vec<&'a str> {
+pub fn watched<'a>(spec: &'a Spec, hook: &Hook) -> Vec<&'a str> {
     let paths: Vec<_> = hook.watch.iter().map(|path| path.as_str()).collect();
     [program::files_in(spec, &hook.program), program::files_under(spec, &paths)].concat()
-}
-
-fn dependencies(context: &Context, name: &str) -> Vec<Dependency> {
-    let spec = &context.desired.spec;
-    let Some(hook) = spec.hooks.get(name) else { return Vec::new() };
-    let listed = program::predecessors(spec, &After::Item(StepName::Hooks, name.to_owned()));
-    listed.into_iter().chain(program::needs_files(watched(spec, hook))).collect()
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

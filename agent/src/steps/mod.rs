@@ -1,10 +1,11 @@
-//! One module a step. To add one, give the module a `STEP` and list that in [`STEPS`].
+//! One module a step. To add one, give the module a `STEP`, list that in [`STEPS`], and give it its [`edges`].
 
 mod accounts;
 mod checks;
 mod directory;
 mod disks;
 mod dns;
+mod edges;
 mod expect;
 mod exports;
 mod files;
@@ -31,7 +32,7 @@ use muster_proto::{SecretName, StepName, spec::Content};
 pub use time::clock_key;
 
 use crate::{
-    engine::{Dependency, Judgement, Task, Waiting},
+    engine::{Judgement, Task, Waiting},
     host::Family,
     plan::{Context, Plan},
 };
@@ -64,7 +65,6 @@ struct Step {
     /// Observes one item and plans it. It is also called for an item that the spec has dropped, until the ledger has
     /// no trace of that. Files that the plan does not name are undone.
     plan: fn(&mut Plan) -> Result<()>,
-    dependencies: fn(&Context, item: &str) -> Vec<Dependency>,
     /// What must be installed before an item that the spec names.
     packages: fn(&Context, item: &str, Family) -> Vec<&'static str>,
     /// Whether the node is ready without the item.
@@ -88,7 +88,6 @@ impl Step {
             name,
             items,
             plan,
-            dependencies: |_, _| Vec::new(),
             packages: |_, _, _| Vec::new(),
             optional: |_, _| false,
             period: |_, _| None,

@@ -1,16 +1,12 @@
-//! What services, hooks and checks share: their order, the files that they watch, and running the operator's programs.
+//! What services, hooks and checks share: the files that they watch, and running the operator's programs.
 
 use std::{collections::BTreeMap, ffi::OsString, path::Path, time::Duration};
 
 use anyhow::{Result, bail};
-use muster_proto::{
-    Spec, StepName, plain_text,
-    spec::{After, Order, Program},
-};
+use muster_proto::{Spec, StepName, plain_text, spec::Program};
 
-use super::services;
 use crate::{
-    engine::{Dependency, Key, needs},
+    engine::Key,
     host::{Command, users},
     plan::Context,
     state::Snapshot,
@@ -22,15 +18,6 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 const LOGGED_LINES: usize = 20;
 const REPORTED_LINES: usize = 3;
 const LINE_CHARS: usize = 250;
-
-pub fn predecessors(spec: &Spec, later: &After) -> Vec<Dependency> {
-    let key = |after| match after {
-        After::Ready => services::ready_key(),
-        After::Step(step) => step.into(),
-        After::Item(step, name) => Key::new(step, name),
-    };
-    Order::of(spec).before(later).into_iter().map(key).map(needs).collect()
-}
 
 /// The spec's files that are at or under these paths, held ones included.
 pub fn files_under<'a>(spec: &'a Spec, paths: &[impl AsRef<str>]) -> Vec<&'a str> {
@@ -45,10 +32,6 @@ pub fn files_in<'a>(spec: &'a Spec, program: &Program) -> Vec<&'a str> {
     let mut files = files_under(spec, &["/"]);
     files.retain(|file| program.run.iter().any(|word| word == file));
     files
-}
-
-pub fn needs_files<'a>(files: impl IntoIterator<Item = &'a str>) -> impl Iterator<Item = Dependency> {
-    files.into_iter().map(|path| needs(Key::new(StepName::Files, path)))
 }
 
 pub fn read_files<'a>(context: &Context, files: impl IntoIterator<Item = &'a str>) -> Result<Snapshot> {

@@ -9,13 +9,12 @@ use muster_proto::{StepName, v1::StepState};
 
 use super::{Step, joined};
 use crate::{
-    engine::{Key, Outcome, after},
+    engine::{Key, Outcome},
     host::{Family, Host, clock, systemd::systemctl},
     plan::{Block, Contact, Context, Plan, Position},
 };
 
 pub const STEP: Step = Step {
-    dependencies: |_, item| if item == NTP { vec![after(StepName::Dns), after(clock_key())] } else { Vec::new() },
     packages: |context, item, _| {
         let host = &context.host;
         let served = host.has_program("chronyd") || has_timesyncd(host) || host.is_container();

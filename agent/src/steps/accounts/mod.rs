@@ -11,7 +11,7 @@ use muster_proto::{Spec, StepName, spec::User};
 
 use super::{Step, graph, one_item_if, package_unless_present};
 use crate::{
-    engine::{Dependency, Judgement, after},
+    engine::Judgement,
     plan::{Context, Plan},
 };
 
@@ -55,32 +55,8 @@ fn plan(plan: &mut Plan) -> Result<()> {
     }
 }
 
-/// A package that makes its own user, as munge does, must find the spec's ids in place. The accounts may need sudo first.
-pub fn before_package(context: &Context, package: &str) -> Option<Dependency> {
-    let spec = &context.desired.spec;
-    let is_needed_here = package == "sudo" && !context.host.has_program("visudo");
-    (!(is_needed_here || spec.users.is_empty() && spec.groups.is_empty())).then(|| after(StepName::Accounts))
-}
-
 /// What sshd must be told, to find the keys of the spec's users.
 pub fn sshd_setting(spec: &Spec) -> Option<(&'static str, String)> {
     let has_keys = spec.users.values().any(|user| !user.ssh_keys.is_empty());
     has_keys.then(|| ("AuthorizedKeysFile", format!("{KEYS_DIRECTORY}/%u .ssh/authorized_keys")))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::testing::Sandbox;
-
-    #[test]
-    fn packages_wait_for_the_ids_but_for_the_one_that_the_accounts_need() {
-        let sandbox = Sandbox::new();
-        let context = sandbox.context(json!({"groups": {"munge": {"gid": 900}}}));
-        assert_eq!(before_package(&context, "munge"), Some(after(StepName::Accounts)));
-        assert_eq!(before_package(&context, "sudo"), None);
-        assert_eq!(before_package(&sandbox.context(json!({})), "munge"), None);
-    }
 }

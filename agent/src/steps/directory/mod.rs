@@ -13,16 +13,11 @@ use muster_proto::{StepName, spec::Provider};
 
 use super::{Step, one_item_if, package_unless_present};
 use crate::{
-    engine::after,
     host::Family,
     plan::{Context, Plan},
 };
 
 pub const STEP: Step = Step {
-    // Kerberos needs names and the time. Local accounts must exist before a directory can claim their names.
-    dependencies: |_, _| {
-        [StepName::Hostname, StepName::Hosts, StepName::Dns, StepName::Time, StepName::Accounts].map(after).into()
-    },
     packages,
     unsafe_to_interrupt: true,
     ..Step::new(StepName::Directory, |context| one_item_if(context.desired.spec.directory.is_some()), plan)
@@ -75,20 +70,4 @@ fn plan(plan: &mut Plan) -> Result<()> {
         logins::plan_check(plan, directory);
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::{steps::clock_key, testing::Sandbox};
-
-    #[test]
-    fn the_clock_is_set_before_the_join() {
-        let dependencies = (STEP.dependencies)(&Sandbox::new().context(json!({})), "");
-        for key in [clock_key(), crate::engine::Key::new(StepName::Time, "ntp")] {
-            assert!(dependencies.iter().any(|dependency| dependency.covers(&key)), "{key}");
-        }
-    }
 }

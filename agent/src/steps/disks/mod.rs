@@ -22,7 +22,7 @@ use muster_proto::{
 };
 
 use self::{mark::Mark, members::Member, memory::Memory};
-use super::{Step, graph, mounts, package_unless_present};
+use super::{Step, graph, package_unless_present};
 use crate::{
     engine::Judgement,
     host::block::{self, Device, Signature},
@@ -30,7 +30,6 @@ use crate::{
 };
 
 pub const STEP: Step = Step {
-    dependencies: |context, path| mounts::order_in_tree(StepName::Disks, context, path),
     packages: |context, path, _| packages(context, path),
     converge,
     parallel: true,

@@ -13,7 +13,6 @@ use crate::{
 };
 
 pub const STEP: Step = Step {
-    dependencies: mounts::beneath,
     packages: |_, _, family| vec![if family == Family::Debian { "nfs-kernel-server" } else { "nfs-utils" }],
     unsafe_to_interrupt: true,
     ..Step::new(
@@ -116,14 +115,12 @@ mod tests {
     }
 
     #[test]
-    fn an_export_needs_its_disk_and_the_server_is_told_so() {
+    fn the_server_is_told_which_disk_an_export_needs() {
         let export = json!({"to": ["10.0.0.0/24"], "root_squash": true, "read_only": false});
         let keys = json!({"disks": {"/srv": {"devices": ["/dev/disk/a"], "wait_seconds": 1}}});
         let line = |path| lines(&spec(keys.clone()), path, &from_value(export.clone()).unwrap());
         assert!(line("/srv").ends_with(",mountpoint)\n") && line("/srv/a").ends_with(",mountpoint=/srv)\n"));
         assert!(!line("/srv2").contains("mountpoint"));
-        let on_disk = crate::engine::needs(crate::engine::Key::new(StepName::Disks, "/srv"));
-        assert_eq!((STEP.dependencies)(&Sandbox::new().context(keys.clone()), "/srv/a"), [on_disk]);
     }
 
     #[test]

@@ -8,17 +8,9 @@ use anyhow::Result;
 use muster_proto::{StepName, spec::Rule};
 
 use super::{Step, package_unless_present};
-use crate::{
-    engine::needs,
-    plan::{Context, Plan},
-};
+use crate::plan::{Context, Plan};
 
 pub const STEP: Step = Step {
-    // The old port has to stay open until sshd is known to work on the new one.
-    dependencies: |context, item| {
-        let is_named = item == Rule::ITEM && !context.desired.spec.firewall.is_empty();
-        is_named.then(|| needs(StepName::Ssh)).into_iter().collect()
-    },
     packages: |context, _, _| package_unless_present(context, "nft", "nftables"),
     ..Step::new(StepName::Firewall, items, plan)
 };

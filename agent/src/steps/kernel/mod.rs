@@ -9,15 +9,12 @@ use anyhow::Result;
 use muster_proto::StepName;
 
 use super::Step;
-use crate::{
-    engine::{Dependency, Key, after},
-    plan::{Context, Plan},
-};
+use crate::plan::{Context, Plan};
 
-pub const STEP: Step = Step { dependencies, ..Step::new(StepName::Kernel, items, plan) };
+pub const STEP: Step = Step::new(StepName::Kernel, items, plan);
 
-const MODULE: &str = "module ";
-const SYSCTL: &str = "sysctl";
+pub const MODULE: &str = "module ";
+pub const SYSCTL: &str = "sysctl";
 const LIMITS: &str = "limits";
 
 fn modules(context: &Context) -> impl Iterator<Item = String> {
@@ -33,15 +30,6 @@ fn items(context: &Context) -> Vec<String> {
         .map(|(item, _)| item.to_owned())
         .chain(modules(context))
         .collect()
-}
-
-fn dependencies(context: &Context, item: &str) -> Vec<Dependency> {
-    match item {
-        LIMITS => Vec::new(),
-        // A module brings its sysctls with it.
-        SYSCTL => modules(context).map(|module| after(Key::new(StepName::Kernel, module))).collect(),
-        _ => vec![after(StepName::Packages)],
-    }
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Network filesystems, binds and tmpfs, each as a systemd mount unit. A mount that is in use is never forced.
 
-mod clients;
+pub(super) mod clients;
 mod health;
 mod homes;
-mod order;
 mod settings;
 mod smb;
 #[cfg(test)]
 mod tests;
+mod tree;
 pub(super) mod unit;
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ use muster_proto::{
 use serde::{Deserialize, Serialize};
 
 use self::health::Health;
-pub(super) use self::order::{beneath, order_in_tree, point_under};
+pub(super) use self::tree::{point_under, points};
 use super::Step;
 use crate::{
     engine::Outcome,
@@ -34,7 +34,6 @@ use crate::{
 };
 
 pub const STEP: Step = Step {
-    dependencies: order::dependencies,
     packages: |context, path, family| {
         context.desired.spec.mounts.get(path).map(|mount| clients::packages(mount, family)).unwrap_or_default()
     },
@@ -90,7 +89,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
             true
         }
         Some(_) if is_current => {
-            !order::is_remote(plan.spec, path) || health::probe(plan.host, path, mount)? == Health::Sound
+            !tree::is_remote(plan.spec, path) || health::probe(plan.host, path, mount)? == Health::Sound
         }
         Some(_) => is_resized,
         None => is_current && is_armed && mount.automount && !has_failed(plan)?,
@@ -138,7 +137,7 @@ fn has_failed(plan: &Plan) -> Result<bool> {
 
 fn plan_mount_point(plan: &mut Plan) -> Result<()> {
     let path = plan.key.item.as_str();
-    if !order::is_remote(plan.spec, parent(path)) {
+    if !tree::is_remote(plan.spec, parent(path)) {
         return plan.scaffold(path);
     }
     // On a share it is never removed, since that would detach what other nodes have mounted on it.

@@ -7,7 +7,7 @@ use muster_proto::{
 };
 
 use super::{
-    clients, order, smb,
+    clients, smb, tree,
     unit::{self, Unit},
 };
 use crate::plan::{Plan, parent};
@@ -25,9 +25,9 @@ pub fn options(spec: &Spec, path: &str, mount: &Mount) -> String {
         _ => {}
     }
     // With `nofail`, neither the boot nor logins wait for a server that is down.
-    if order::is_remote(spec, path) {
+    if tree::is_remote(spec, path) {
         options.push("_netdev,nofail".into());
-    } else if order::is_ephemeral(spec, path) {
+    } else if tree::is_ephemeral(spec, path) {
         options.push("nofail".into());
     }
     options.join(",")
@@ -53,13 +53,13 @@ pub fn text(spec: &Spec, path: &str, mount: &Mount) -> Result<String> {
 pub fn plan_units(plan: &mut Plan, mount: &Mount) -> Result<()> {
     let path = plan.key.item.as_str();
     let text = text(plan.spec, path, mount)?;
-    let target = if order::is_remote(plan.spec, path) { "remote-fs.target" } else { "local-fs.target" };
+    let target = if tree::is_remote(plan.spec, path) { "remote-fs.target" } else { "local-fs.target" };
     if !mount.automount {
         return plan.unit(&unit::name(path), &text, target);
     }
     plan.config(&format!("{}/{}", crate::host::systemd::UNIT_DIRECTORY, unit::name(path)), &text)?;
     // By default it would come before local-fs.target, which a mount point on a server's share cannot.
     let order = "[Unit]\nDefaultDependencies=no\nConflicts=umount.target\nBefore=umount.target\n\n";
-    let order = if order::is_remote(plan.spec, parent(path)) { order } else { "" };
+    let order = if tree::is_remote(plan.spec, parent(path)) { order } else { "" };
     plan.unit(&unit::automount_name(path), &format!("{order}[Automount]\nWhere={}\n", unit::value(path)?), target)
 }

@@ -200,21 +200,6 @@ fn homes_on_a_share_get_their_selinux_boolean() {
 }
 
 #[test]
-fn mounts_within_mounts_and_binds_come_after_what_they_lie_on() {
-    let context = Sandbox::new().context(json!({
-        "disks": {"/scratch": {"devices": ["/dev/disk/a"], "wait_seconds": 1}},
-        "mounts": {
-            "/a": {"type": "nfs", "source": "n:/a"}, "/ab": {"type": "tmpfs"},
-            "/a/tmp": {"type": "bind", "source": "/scratch/tmp"},
-        },
-    }));
-    let needed = order::dependencies(&context, "/a/tmp")
-        .into_iter()
-        .filter(|dependency| dependency.bond == crate::engine::Bond::Needs);
-    assert_eq!(needed.map(|dependency| dependency.on.to_string()).collect::<Vec<_>>(), ["mounts /a", "disks /scratch"]);
-}
-
-#[test]
 fn a_mount_that_is_not_required_holds_back_neither_readiness_nor_later_steps() {
     let context = Sandbox::new().context(json!({"mounts": {"/shared": {"type": "tmpfs", "required": false}}}));
     assert!((STEP.optional)(&context, "/shared"));

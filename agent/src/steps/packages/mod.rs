@@ -1,6 +1,6 @@
 //! The packages that the spec names and those that other steps need. One is removed only if it is listed as absent.
 
-mod repository;
+pub(super) mod repository;
 pub(super) mod upgrade;
 
 use std::slice;
@@ -12,9 +12,9 @@ use muster_proto::{
     v1::StepState,
 };
 
-use super::{Step, accounts, graph, services, time::clock_key};
+use super::{Step, graph};
 use crate::{
-    engine::{Dependency, Judgement, Key, Outcome, after, needs},
+    engine::{Judgement, Outcome},
     host::{
         Family,
         packages::{Manager, Wanted},
@@ -23,14 +23,13 @@ use crate::{
 };
 
 pub const STEP: Step = Step {
-    dependencies,
     converge,
     optional: |context, item| is_package(item) && graph::is_optional_package(context, item),
     ..Step::new(StepName::Packages, items, plan)
 };
 
 /// The other items have a space in their names.
-fn is_package(item: &str) -> bool {
+pub fn is_package(item: &str) -> bool {
     !item.contains(' ')
 }
 
@@ -39,23 +38,6 @@ fn items(context: &Context) -> Vec<String> {
     let upgrade = (spec.upgrade.packages == PackageUpgrade::FirstBoot).then(|| upgrade::ITEM.to_owned());
     let named = spec.packages.keys().map(ToString::to_string).chain(repository::items(spec)).chain(upgrade);
     named.chain(graph::implied_packages(context).map(str::to_owned)).collect()
-}
-
-fn dependencies(context: &Context, item: &str) -> Vec<Dependency> {
-    let spec = &context.desired.spec;
-    let mut dependencies = vec![after(StepName::Dns), after(clock_key())];
-    if item.starts_with(repository::PREFIX) {
-        return dependencies;
-    }
-    // Without its repository, a package of the same name would come from elsewhere.
-    let kind = if spec.packages.contains_key(item) || item == upgrade::ITEM { needs } else { after };
-    dependencies.extend(repository::items(spec).map(|item| kind(Key::new(StepName::Packages, item))));
-    if is_package(item) {
-        // Debian starts a service as it installs it.
-        dependencies.extend([kind(upgrade::key()), after(services::conditions_key())]);
-        dependencies.extend(accounts::before_package(context, item));
-    }
-    dependencies
 }
 
 fn wanted<'a>(context: &'a Context, name: &'a str) -> Option<Wanted<'a>> {
