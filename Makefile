@@ -42,7 +42,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked $(FEATURES) -- -D warnings
 	cargo deny --locked check bans licenses sources
-	git grep -l -E '^#!/bin/(ba)?sh' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck
+	git grep -l -E '^#!/bin/(ba)?sh' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck --external-sources
 	git ls-files '*.py' | xargs flake8 --max-line-length 120
 	mypy --strict --cache-dir /dev/null tests/bench/peers
 	tsc --project controller/dashboard

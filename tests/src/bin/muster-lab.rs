@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use muster_tests::lab::cluster::{self, CLIENT, MACHINES, SERVER};
 use muster_tests::lab::directory::{MEMBER, OUTSIDER};
-use muster_tests::lab::{Lab, Machine, stage};
+use muster_tests::lab::{Lab, Machine, repository, stage};
 use muster_tests::programs;
 
 const DEFAULT_LAB: &str = "muster-lab";
@@ -70,6 +70,7 @@ fn up(name: &str) -> Result<()> {
 fn start_cluster(lab: &Lab) -> Result<()> {
     lab.start_services()?;
     stage("apply the inventory and start the controller", || {
+        repository::start_for_cloud_guests(lab)?;
         cluster::define(lab)?;
         lab.controller().serve()
     })?;

@@ -5,13 +5,13 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
-use super::{Lab, Machine, directory, ssh};
+use super::{Flavour, Guest, Lab, Machine, directory, ssh};
 
 pub const ADMIN: &str = "labadmin";
 
 // The sizes differ, so that one node's facts cannot pass for the other's.
-pub static SERVER: Machine = Machine { name: "files1", address: Ipv4Addr::new(10, 77, 0, 11), memory_mib: 512 };
-pub static CLIENT: Machine = Machine { name: "login1", address: Ipv4Addr::new(10, 77, 0, 12), memory_mib: 768 };
+pub static SERVER: Machine = Machine { name: "files1", address: Ipv4Addr::new(10, 77, 0, 11), memory_mib: 640 };
+pub static CLIENT: Machine = Machine { name: "login1", address: Ipv4Addr::new(10, 77, 0, 12), memory_mib: 896 };
 pub static MACHINES: [&Machine; 2] = [&SERVER, &CLIENT];
 
 pub fn inventory(lab: &Lab) -> Result<String> {
@@ -26,8 +26,12 @@ pub fn define(lab: &Lab) -> Result<()> {
     controller.trust_hosts()
 }
 
+pub fn guest(machine: &Machine) -> Result<Guest> {
+    Guest::prepare_as(if machine.name == SERVER.name { Flavour::UbuntuLike } else { Flavour::RhelLike })
+}
+
 /// Starts the machine from nothing but what `muster user-data` prints.
 pub fn launch(lab: &Lab, machine: &'static Machine, clock_error_days: i32) -> Result<()> {
     let user_data = lab.controller().text(&["user-data", machine.name])?;
-    lab.vm(machine).launch(&user_data, clock_error_days)
+    lab.vm(machine).launch(&guest(machine)?, &user_data, clock_error_days, &[])
 }

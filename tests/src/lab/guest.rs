@@ -1,5 +1,6 @@
-//! The guest that `tests/lab/prepare.sh` builds: a root, its image, a kernel and an apt repository.
+//! A guest that `tests/lab/prepare.sh` builds: a root, its image, a kernel and an apt repository.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -12,11 +13,30 @@ pub struct Guest {
     dir: PathBuf,
 }
 
+/// Which machine a guest stands for.
+#[derive(Clone, Copy)]
+pub enum Flavour {
+    /// Debian 12, with nothing in the way.
+    Plain,
+    RhelLike,
+    UbuntuLike,
+}
+
 impl Guest {
-    /// Takes minutes the first time, and no time after that.
+    /// The plain one.
     pub fn prepare() -> Result<Self> {
-        let dir = Command::new(script("prepare.sh")).stderr(Stdio::inherit()).text().context("prepare the lab")?;
-        Ok(Self { dir: dir.trim_end().into() })
+        Self::prepare_as(Flavour::Plain)
+    }
+
+    /// Takes minutes the first time, and no time after that.
+    pub fn prepare_as(flavour: Flavour) -> Result<Self> {
+        let name = match flavour {
+            Flavour::Plain => None,
+            Flavour::RhelLike => Some("rhel-like"),
+            Flavour::UbuntuLike => Some("ubuntu-like"),
+        };
+        let dir = Command::new(script("prepare.sh")).args(name).stderr(Stdio::inherit()).text();
+        Ok(Self { dir: dir.context("prepare the lab")?.trim_end().into() })
     }
 
     /// Runs one of the guest's programs on the host, in the guest's root, which it cannot change.
@@ -32,6 +52,16 @@ impl Guest {
 
     pub(super) fn image(&self) -> PathBuf {
         self.dir.join("root.img")
+    }
+
+    /// A second disk, where the guest has a `/home` of its own.
+    pub(super) fn home_image(&self) -> Option<PathBuf> {
+        Some(self.dir.join("home.img")).filter(|image| image.exists())
+    }
+
+    /// Beside those that every guest gets.
+    pub(super) fn kernel_arguments(&self) -> String {
+        fs::read_to_string(self.dir.join("cmdline")).unwrap_or_default().trim().to_owned()
     }
 
     pub(super) fn kernel(&self) -> PathBuf {

@@ -31,7 +31,7 @@ use anyhow::{Context, Result};
 pub use container::Container;
 pub use controller::Controller;
 pub use drive::Drive;
-pub use guest::Guest;
+pub use guest::{Flavour, Guest};
 pub use network::Network;
 pub use ssh::Ssh;
 pub use vm::{Machine, Vm};

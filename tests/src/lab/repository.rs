@@ -6,15 +6,21 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::network::HOST_ADDRESS;
-use super::{Guest, Lab, script};
+use super::{Flavour, Guest, Lab, script};
 use crate::command::Run;
 
-/// `tests/lab/build-guest.sh` writes it in the guest's sources.list.
+/// The guests' recipes write these in their sources.list.
 const MIRROR_PORT: u16 = 8080;
+const CLOUD_MIRROR_PORT: u16 = 8082;
 const OWN_PORT: u16 = 8081;
 
 pub(super) fn start(lab: &Lab, guest: &Guest) -> Result<()> {
     serve(lab, &guest.repository(), MIRROR_PORT)
+}
+
+/// For the guests that stand for cloud images, which are of a later Debian.
+pub fn start_for_cloud_guests(lab: &Lab) -> Result<()> {
+    serve(lab, &Guest::prepare_as(Flavour::UbuntuLike)?.repository(), CLOUD_MIRROR_PORT)
 }
 
 /// Builds and serves the site's own signed repositories. Returns their URL; the key is `key.asc` in the lab.

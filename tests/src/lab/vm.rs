@@ -53,13 +53,8 @@ impl<'a> Vm<'a> {
     }
 
     /// Returns once QEMU runs. The hardware clock starts so many days fast, or slow if negative.
-    pub fn launch(&self, user_data: &str, clock_error_days: i32) -> Result<()> {
-        self.launch_with(user_data, clock_error_days, &[])
-    }
-
     /// The guest finds the drives in this order.
-    pub fn launch_with(&self, user_data: &str, clock_error_days: i32, drives: &[&Drive]) -> Result<()> {
-        let guest = Guest::prepare()?;
+    pub fn launch(&self, guest: &Guest, user_data: &str, clock_error_days: i32, drives: &[&Drive]) -> Result<()> {
         let instance_id = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
         let tap = self.tap();
         self.write_seed(user_data, &instance_id)?;
@@ -73,11 +68,16 @@ impl<'a> Vm<'a> {
         qemu.args(["-nodefaults", "-display", "none", "-machine", "q35", "-accel", &accelerator, "-cpu", "qemu64"])
             .args(["-m", &self.machine.memory_mib.to_string(), "-uuid", &instance_id])
             .args(["-rtc", &format!("base={}", clock.trim()), "-device", "virtio-rng-pci"])
-            .args(["-serial", &format!("file:{}", self.console().display()), "-append", KERNEL_ARGUMENTS])
+            .args(["-serial", &format!("file:{}", self.console().display())])
+            .args(["-append", &format!("{KERNEL_ARGUMENTS} {}", guest.kernel_arguments())])
             .args(["-drive", &format!("file={},if=virtio,cache=unsafe", self.path("disk.qcow2").display())])
             .args(["-drive", &format!("file={},if=virtio,format=raw,readonly=on", self.path("seed.iso").display())])
             .args(["-netdev", &format!("tap,id=lab,ifname={tap},script=no,downscript=no")])
             .args(["-device", &format!("virtio-net-pci,netdev=lab,mac={},romfile=", self.machine.mac())]);
+        if let Some(image) = guest.home_image() {
+            disk::create(&self.path("home.qcow2"), &image)?;
+            qemu.args(["-drive", &format!("file={},if=virtio,cache=unsafe", self.path("home.qcow2").display())]);
+        }
         qemu.args(drives.iter().flat_map(|drive| drive.arguments(self.lab)));
         qemu.args(["-qmp", &format!("unix:{},server=on,wait=off", self.monitor().display())]);
         qemu.arg("-kernel").arg(guest.kernel()).arg("-initrd").arg(guest.initrd());

@@ -8,12 +8,13 @@ mod logins;
 mod secrets;
 
 use anyhow::Result;
-use muster_tests::lab::{Lab, cluster, stage};
+use muster_tests::lab::{Lab, cluster, repository, stage};
 
 #[test]
 #[ignore = "needs the lab: run make test as root"]
 fn two_blank_vms_become_a_file_server_and_a_domain_member() -> Result<()> {
     Lab::test(|lab| {
+        repository::start_for_cloud_guests(lab)?;
         stage("apply the inventory and export the known hosts", || cluster::define(lab))?;
 
         stage("both VMs finish booting with no controller", || boot::without_a_controller(lab))?;

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use muster_tests::command::{Run, eventually};
 use muster_tests::lab::cluster::{self, CLIENT, MACHINES, SERVER};
-use muster_tests::lab::{Drive, Lab, Machine, PATIENCE, directory, ssh};
+use muster_tests::lab::{Drive, Guest, Lab, Machine, PATIENCE, directory, ssh};
 use serde_json::Value;
 
 const fn virtio(serial: &'static str, mib: u64) -> Drive {
@@ -63,7 +63,7 @@ pub fn prepare(lab: &Lab) -> Result<()> {
 }
 
 pub fn launch_one(lab: &Lab, machine: &'static Machine, drives: &[&Drive]) -> Result<()> {
-    lab.vm(machine).launch_with(&lab.controller().text(&["user-data", machine.name])?, 0, drives)
+    lab.vm(machine).launch(&Guest::prepare()?, &lab.controller().text(&["user-data", machine.name])?, 0, drives)
 }
 
 pub fn launch(lab: &Lab) -> Result<()> {
