@@ -19,7 +19,7 @@ pub enum Command {
     List,
     /// Print a secret's value
     Get { name: String },
-    /// Read a value from standard input, less one final newline
+    /// Read a value from standard input. A single line of text loses its newline
     Set {
         name: String,
         #[arg(hide = true)]
@@ -78,12 +78,13 @@ fn read_value(name: &str) -> Result<Vec<u8>> {
     }
     let mut value = Vec::new();
     io::stdin().take(READ_LIMIT).read_to_end(&mut value).context("read standard input")?;
-    // In text, a line may end as on Windows. In other values a carriage return is data.
-    let newline = if value.ends_with(b"\r\n") && std::str::from_utf8(&value).is_ok() {
-        2
-    } else {
-        usize::from(value.ends_with(b"\n"))
-    };
-    value.truncate(value.len() - newline);
-    Ok(value)
+    Ok(single_line(&value).map_or_else(|| value.clone(), Into::into))
+}
+
+/// The line without what `echo` or an editor put around it. Keys and other files need every byte.
+fn single_line(value: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(value).ok()?;
+    let line = text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(text);
+    let line = line.strip_prefix('\u{feff}').unwrap_or(line);
+    (!line.contains(|c: char| c.is_control() && c != '\t')).then_some(line)
 }

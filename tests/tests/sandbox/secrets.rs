@@ -30,16 +30,30 @@ fn all_four_kinds_are_generated_once() -> Result<()> {
 }
 
 #[test]
-fn set_drops_one_final_newline_and_refuses_what_makes_no_sense() -> Result<()> {
+fn set_drops_the_newline_of_a_single_line_and_refuses_what_makes_no_sense() -> Result<()> {
     let cluster = Cluster::new("secrets: {token: {}}")?;
     assert_has(&cluster.exits(1, "secret get token")?, "muster secret set token");
-    for (typed, stored) in [("a b\n", "a b"), ("a\n\n", "a\n"), ("a\r\n", "a"), (" a", " a")] {
+    for (typed, stored) in [("a b\n", "a b"), ("a\n\n", "a\n\n"), ("\u{feff}a\r\n", "a"), (" a", " a")] {
         cluster.set_secret("token", typed)?;
         assert_eq!(cluster.ok("secret get token")?, stored);
     }
     assert_has(&cluster.exits(2, "secret set token")?, "is empty");
     assert_has(&cluster.exits(2, "secret get tokn")?, "did you mean `token`?");
     assert_has(&cluster.exits(2, "secret rotate token")?, "is not generated");
+    Ok(())
+}
+
+#[test]
+fn set_keeps_every_byte_of_a_key_or_a_binary_value() -> Result<()> {
+    let cluster = Cluster::new("secrets: {token: {}}")?;
+    Command::new("ssh-keygen").args(["-q", "-N", "", "-t", "ed25519", "-f"]).arg(cluster.path("key")).run()?;
+    for value in [&fs::read(cluster.path("key"))?[..], b"\xff\xfe\x80\n", b"a\0b\n", b"a\r\nb\r\n"] {
+        fs::write(cluster.path("value"), value)?;
+        let status =
+            cluster.command("secret set token")?.stdin(fs::File::open(cluster.path("value"))?).output()?.status;
+        assert!(status.success());
+        assert_eq!(cluster.command("secret get token")?.outcome()?.stdout, value);
+    }
     Ok(())
 }
 
