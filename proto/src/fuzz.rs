@@ -82,14 +82,17 @@ fn fuzz_device_patterns() {
 
 #[test]
 fn fuzz_nodesets() {
-    muster_fuzz::text(&["cpu[001-010,12],login1", "r[1-2]n[8-11]-ib", "n9999999999999999999,n1"], |text| {
-        let Ok(names) = nodeset::expand(text) else { return };
-        let names: BTreeSet<_> = names.into_iter().filter(|name| name.parse::<NodeName>().is_ok()).collect();
-        if !names.is_empty() {
-            let folded = nodeset::fold(names.iter().map(String::as_str));
-            assert_eq!(nodeset::expand(&folded).map(BTreeSet::from_iter), Ok(names));
-        }
-    });
+    muster_fuzz::text(
+        &["cpu[001-010,12],login1", "r[1-2]n[8-11]-ib", "n[1-9/2]!n3^n[4-5]&n[1-7]", "n9999999999999999999,n1"],
+        |text| {
+            let Ok(names) = nodeset::expand(text) else { return };
+            let names: BTreeSet<_> = names.into_iter().filter(|name| name.parse::<NodeName>().is_ok()).collect();
+            if !names.is_empty() {
+                let folded = nodeset::fold(names.iter().map(String::as_str));
+                assert_eq!(nodeset::expand(&folded).map(BTreeSet::from_iter), Ok(names));
+            }
+        },
+    );
 }
 
 #[test]

@@ -1,29 +1,68 @@
-//! Sets of names as HPC sites write them: `gpu[01-16]`, `r[1-2]n[1,3,5-8]`, `login1,cpu[1-4]`.
+//! Sets of names as HPC sites write them: `gpu[01-16]`, `r[1-2]n[1,3,5-8]`, `login1,cpu[1-9/2]`, `n[1-9]!n4`.
 
-use std::{cmp::Ordering, collections::HashMap, fmt::Write};
+use std::{
+    cmp::Ordering,
+    collections::{HashMap, HashSet},
+    fmt::Write,
+};
 
 pub const MAX_NAMES: usize = 1_000_000;
 const MAX_PATTERN_BYTES: usize = 255;
 const MAX_DIGITS: usize = 19;
 
-/// Splits at the commas that stand outside brackets.
-pub fn split(text: &str) -> impl Iterator<Item = &str> {
+/// Without, in both, and in just one, as ClusterShell has them.
+const OPERATORS: [char; 3] = ['!', '&', '^'];
+/// Each takes a pass over the names so far.
+const MAX_OPERATORS: usize = 100;
+
+/// Each pattern, with the comma or operator before it.
+fn terms(text: &str) -> impl Iterator<Item = (char, &str)> {
+    let is_separator = |c: char| c == ',' || OPERATORS.contains(&c);
     let mut inside = false;
-    text.split(move |c| {
+    let patterns = text.split(move |c| {
         inside = c == '[' || inside && c != ']';
-        c == ',' && !inside
+        is_separator(c) && !inside
+    });
+    patterns.scan(0, |start, pattern| {
+        let before = text[..*start].chars().next_back().unwrap_or(',');
+        *start += pattern.len() + 1;
+        Some((before, pattern.trim()))
     })
-    .map(str::trim)
+}
+
+/// Splits a set into sets whose union it is. An operator acts on all that stands before it, so such a set stays whole.
+pub fn split(text: &str) -> impl Iterator<Item = &str> {
+    let parts =
+        if text.contains(OPERATORS) { vec![text.trim()] } else { terms(text).map(|(_, pattern)| pattern).collect() };
+    parts.into_iter()
 }
 
 /// Every name, in the order written, with the last range turning fastest.
 pub fn expand(text: &str) -> Result<Vec<String>, String> {
-    let mut names = Vec::new();
-    for pattern in split(text) {
-        let expanded = expand_pattern(pattern, MAX_NAMES - names.len());
-        names.extend(expanded.map_err(|why| format!("{text:?} is not a nodeset: {why}"))?);
+    combine(text).map_err(|why| format!("{text:?} is not a nodeset: {why}"))
+}
+
+fn combine(text: &str) -> Result<Vec<String>, String> {
+    let operators = text.matches(OPERATORS).count();
+    if operators > MAX_OPERATORS {
+        return Err(format!("it has more than {MAX_OPERATORS} operators"));
     }
-    Ok(names)
+    let (mut names, mut room) = (Vec::new(), MAX_NAMES);
+    for (operator, pattern) in terms(text) {
+        if operators > 0 && pattern.is_empty() {
+            return Err("an operator needs names on both sides".into());
+        }
+        let mut given = expand_pattern(pattern, room)?;
+        room -= given.len();
+        if operator != ',' {
+            let right: HashSet<_> = given.iter().cloned().collect();
+            let shared: HashSet<_> = names.iter().filter(|name| right.contains(*name)).cloned().collect();
+            names.retain(|name| shared.contains(name) == (operator == '&'));
+            given.retain(|name| operator == '^' && !shared.contains(name));
+        }
+        names.extend(given);
+    }
+    if names.is_empty() { Err("it leaves no name".into()) } else { Ok(names) }
 }
 
 fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
@@ -54,22 +93,27 @@ fn too_many() -> String {
 fn expand_ranges(ranges: &str, room: usize) -> Result<Vec<String>, String> {
     let mut numbers = Vec::new();
     for range in ranges.split(',').map(str::trim) {
-        let (first, last) = range.split_once('-').map_or((range, range), |(a, b)| (a.trim(), b.trim()));
+        let (span, step) = range.split_once('/').filter(|(span, _)| span.contains('-')).unwrap_or((range, "1"));
+        let (first, last) = span.split_once('-').map_or((span, span), |(a, b)| (a.trim(), b.trim()));
         let number = |digits: &str| {
             let parsed = digits.parse::<u64>().ok().filter(|_| digits.len() <= MAX_DIGITS && !digits.starts_with('+'));
-            parsed.ok_or_else(|| format!("`{range}` is not a number or a range such as `1-16`"))
+            parsed.ok_or_else(|| format!("`{range}` is not a number or a range such as `1-16` or `1-16/2`"))
         };
         let (from, to, width) = (number(first)?, number(last)?, first.len());
+        let step = number(step.trim())?;
+        if step == 0 {
+            return Err(format!("`{range}` has a step of 0"));
+        }
         if to < from {
             return Err(format!("`{range}` runs backwards"));
         }
         if format!("{to:0width$}") != last {
             return Err(format!("the ends of `{range}` are padded differently"));
         }
-        if to - from >= (room - numbers.len()) as u64 {
+        if (to - from) / step >= (room - numbers.len()) as u64 {
             return Err(too_many());
         }
-        numbers.extend((from..=to).map(|number| format!("{number:0width$}")));
+        numbers.extend((0..=(to - from) / step).map(|count| format!("{:0width$}", from + count * step)));
     }
     Ok(numbers)
 }
@@ -141,6 +185,9 @@ mod tests {
         assert_eq!(expand("r[1-2]n[1,5-6]").unwrap(), ["r1n1", "r1n5", "r1n6", "r2n1", "r2n5", "r2n6"]);
         assert_eq!(expand("a, gpu[09-10]-ib").unwrap(), ["a", "gpu09-ib", "gpu10-ib"]);
         assert_eq!(expand("n[9-10]").unwrap(), ["n9", "n10"]);
+        assert_eq!(expand("n[01-10/4,12]").unwrap(), ["n01", "n05", "n09", "n12"]);
+        assert_eq!(expand("a,n[1-3]!n2,b!a").unwrap(), ["n1", "n3", "b"]);
+        assert_eq!([split("a,n[1,2]").count(), split("a,b!a").count()], [2, 1]);
     }
 
     #[test]
@@ -150,6 +197,10 @@ mod tests {
             ("n1]", "has no `[`"),
             ("n[]", "not a number"),
             ("n[1:4]", "not a number"),
+            ("n[1/2]", "not a number"),
+            ("n[1-4/0]", "a step of 0"),
+            ("n1!", "both sides"),
+            ("n1&n2", "leaves no name"),
             ("n[4-1]", "backwards"),
             ("n[1-010]", "padded differently"),
             ("n[0-9999999999999999999]", "more than"),

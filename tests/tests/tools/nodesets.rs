@@ -23,7 +23,11 @@ fn ours(set: &str) -> Result<BTreeSet<String>> {
 fn typed_sets_expand_alike() -> Result<()> {
     let sets = "login1,gpu[01-16],r[1-2]n[1,3,5-8],a[9-11]-ib,b[098-102],c[0-2],d[7],e[1-3,2-5],f1[0-2],g[1-2]0";
     assert_eq!(ours(sets)?, theirs(sets)?);
-    for bad in ["n[4-1]", "n[1-", "n[01-004]", "n[a-c]"] {
+    for set in ["n[1-10/2]", "n[01-10/3,12]", "n[5-5/9]", "n[1-5]!n2", "m1,n[1-5]&n[2-9],k", "n[1-3]^n[3-4]", "a,b ! a"]
+    {
+        assert_eq!(ours(set)?, theirs(&set.replace(' ', ""))?, "{set}");
+    }
+    for bad in ["n[1/2]", "n[1-4/0]", "n[1-3]!", "n[4-1]", "n[1-", "n[01-004]", "n[a-c]"] {
         assert!(ours(bad).is_err() && theirs(bad).is_err(), "{bad}");
     }
     Ok(())
