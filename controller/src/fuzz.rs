@@ -9,7 +9,7 @@ use crate::{
 /// What passes `check` is stored, and a controller must be able to read it again.
 fn check(text: String) {
     let files = [("slurm.conf".to_owned(), b"{{ cluster.name }}".to_vec())].into();
-    let source = Source { name: "muster.yaml".into(), text, files };
+    let source = Source::new("muster.yaml".into(), text, files);
     match source.check() {
         Ok(checked) => assert_eq!(source.parse().map(|parsed| parsed.nodes.len()).ok(), Some(checked.nodes.len())),
         Err(problems) => assert!(problems.to_string().contains("muster.yaml:")),

@@ -13,6 +13,8 @@ pub struct Mode(u32);
 impl Mode {
     pub const PUBLIC_FILE: Self = Self(0o644);
     pub const PRIVATE_FILE: Self = Self(0o600);
+    pub const PUBLIC_PROGRAM: Self = Self(0o755);
+    pub const PRIVATE_PROGRAM: Self = Self(0o700);
 
     pub fn bits(self) -> u32 {
         self.0

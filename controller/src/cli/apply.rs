@@ -66,8 +66,9 @@ pub fn load(file: &Path) -> Result<(ApplyRequest, Inventory)> {
     Ok((request(source), inventory))
 }
 
-pub fn request(Source { name, text, files }: Source) -> ApplyRequest {
-    ApplyRequest { note: name.clone(), file_name: name, text, files, ..ApplyRequest::default() }
+pub fn request(Source { name, text, files, executables, .. }: Source) -> ApplyRequest {
+    let executables = Vec::from_iter(executables);
+    ApplyRequest { note: name.clone(), file_name: name, text, files, executables, ..ApplyRequest::default() }
 }
 
 /// `None` where there is state already.

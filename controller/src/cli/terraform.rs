@@ -92,6 +92,7 @@ async fn check(target: &Target) -> Result<Value> {
         identity(target).await?;
     }
     let files = source.files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
+    let files = files.chain(source.executables.iter().map(String::as_bytes));
     Ok(json!({"digest": BASE64_STANDARD.encode(digest([source.text.as_bytes()].into_iter().chain(files)))}))
 }
 

@@ -82,8 +82,15 @@ impl Cluster {
     }
 
     pub(super) async fn checked(&self, request: &ApplyRequest) -> Result<(Source, Inventory)> {
-        let source =
-            Source { name: request.file_name.clone(), text: request.text.clone(), files: request.files.clone() };
+        let mut source = Source::new(request.file_name.clone(), request.text.clone(), request.files.clone());
+        source.executables.extend(request.executables.iter().cloned());
+        // A rollback must work, even to a generation that today's rules would refuse.
+        if let Some(generation) = request.stored_as {
+            let stored = self.stored_source(generation).await?;
+            if stored.has_same_content(&source) {
+                source.edition = stored.edition;
+            }
+        }
         let (inventory, source) = compute(move || Ok((source.check()?, source))).await?;
         let (ours, theirs) = (&self.inventory().cluster, &inventory.cluster);
         if ours != theirs {
@@ -187,7 +194,7 @@ impl Cluster {
         let reach = world.generation + world.lost_time.map_or(0, |_| MAX_LOST_GENERATIONS);
         let highest = db.highest_reported_generation(reach).await?.max(world.generation);
         let current = db.source(world.generation).await?;
-        let is_repeat = (&current.text, &current.files) == (&source.text, &source.files);
+        let is_repeat = current.has_same_content(source);
         Ok((!is_repeat || world.paused || highest > world.generation).then_some(highest + 1))
     }
 

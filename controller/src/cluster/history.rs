@@ -22,10 +22,15 @@ impl Cluster {
 
     pub async fn stored_inventory(&self, generation: Option<u64>) -> Result<ApplyRequest> {
         let generation = generation.unwrap_or(self.world().generation);
+        let Source { name, text, files, executables, .. } = self.stored_source(generation).await?;
+        let (executables, stored_as) = (Vec::from_iter(executables), Some(generation));
+        Ok(ApplyRequest { file_name: name, text, files, executables, stored_as, ..ApplyRequest::default() })
+    }
+
+    pub(super) async fn stored_source(&self, generation: u64) -> Result<Source> {
         if !self.history().await?.generations.iter().any(|known| known.generation == generation) {
             bail!(bad_input(format!("there is no generation {generation}; `muster history` lists them")));
         }
-        let Source { name, text, files } = self.store.read().await?.source(generation).await?;
-        Ok(ApplyRequest { file_name: name, text, files, ..ApplyRequest::default() })
+        self.store.read().await?.source(generation).await
     }
 }

@@ -31,6 +31,7 @@ pub fn spec(node: &Node, Resolved { spec, access, .. }: &Resolved) -> Result<Val
         "allow_from": node.pool.as_ref().map(|pool| &pool.allow_from).or(access.enrol.allow_from.as_ref()),
         "protect_metadata": spec.metadata_guard.is_some(),
         "metadata_addresses": spec.metadata_guard.as_ref().map(|guard| &guard.addresses),
+        "metadata_users": spec.metadata_guard.as_ref().map(|guard| &guard.users).filter(|users| !users.is_empty()),
     });
     let shared_by = if access.host_keys.shared_by_prefix { "prefix" } else { "node" };
     shown["ssh"]["host_keys"] =

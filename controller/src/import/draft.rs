@@ -110,6 +110,5 @@ impl Draft {
 }
 
 pub fn is_public_key(line: &str) -> bool {
-    // Without a comment, the parser takes a key's options for its type.
-    format!("{} comment", line.replace('\t', " ")).parse::<ssh_key::authorized_keys::Entry>().is_ok()
+    crate::inventory::check_authorized_key(line).is_ok()
 }

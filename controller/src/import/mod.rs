@@ -47,7 +47,7 @@ pub fn import(tool: Tool, path: &Path) -> Result<Imported> {
     }
     input.warnings.into_iter().for_each(|warning| draft.note(warning));
     let imported = draft.finish()?;
-    let source = Source { name: "the result".into(), text: imported.inventory.clone(), files: Default::default() };
+    let source = Source::new("the result".into(), imported.inventory.clone(), Default::default());
     source.check().map_err(|mut problems| {
         problems.0.truncate(10);
         bad_input(format!("{} describes what an inventory cannot hold:\n{problems}", path.display()))

@@ -4,6 +4,7 @@
 mod check;
 #[cfg(test)]
 mod directory_tests;
+mod edition;
 mod explain;
 mod ids;
 mod local_files;
@@ -11,7 +12,12 @@ mod merge;
 mod model;
 #[cfg(test)]
 mod node_tests;
+#[cfg(test)]
+mod pitfall_tests;
+mod pitfalls;
+mod private_keys;
 mod problem;
+mod public_keys;
 mod reader;
 mod resolve;
 mod role;
@@ -26,6 +32,7 @@ pub use model::{
     Backend, EnrolPolicy, HostKeyPolicy, Inventory, JoinAccount, Joinable, NameFrom, Node, Pool, SecretKind, admits,
 };
 pub use problem::{Findings, Position, Problems};
+pub use public_keys::check_authorized_key;
 pub use reader::parse_duration;
 pub use resolve::{Census, ExportNeed, Resolved, Resolver};
 pub use sections::{LONGEST_DOMAIN, can_be_admin};

@@ -13,7 +13,7 @@ use muster_proto::{
     spec::{Admin, Ldap},
 };
 
-use super::{local_files::LocalFiles, problem::Position, template::Templates, yaml::Yaml};
+use super::{edition::Edition, local_files::LocalFiles, problem::Position, template::Templates, yaml::Yaml};
 
 #[derive(Debug, Clone)]
 pub struct Inventory(pub(super) Arc<Contents>);
@@ -44,6 +44,7 @@ pub struct Contents {
     /// Named nodes and every name that a pool can give, in natural order.
     pub nodes: Vec<Node>,
     pub pools: BTreeMap<NodeName, Arc<Pool>>,
+    pub(super) edition: Edition,
     pub(super) index_by_name: HashMap<NodeName, usize>,
     pub(super) index_by_address: HashMap<IpAddr, usize>,
     pub(super) networks: BTreeMap<String, Vec<IpNet>>,

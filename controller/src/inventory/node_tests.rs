@@ -39,6 +39,8 @@ fn each_bad_value_has_one_error_on_its_line() {
         ("{firewall: {ssh: {ports: [22], protocol: udp, from: [anywhere]}}}", "would lock you out"),
         ("{firewall: {ssh: {ports: [ssh], from: [anywhere]}}}", "is not a port"),
         ("{firewall: {ssh: {ports: [22], from: ['@al']}}}", "did you mean `all`"),
+        ("{services: {worker@.service: running}}", "name an instance"),
+        ("{packages: {'sudo:amd64': absent}}", "lock you out"),
         ("{services: {sshd: stopped}}", "locked out"),
         ("{services: {a: {}, a.service: {}}}", "already set"),
         ("{files: {/etc/a.conf: {content: x}}, services: {a: {restart_on: /etc/a.cnf}}}", "did you mean `/etc/a.conf`"),
@@ -92,7 +94,7 @@ fn the_jump_host_is_named_or_the_first_public_bastion() {
 
 fn with_source(keys: &str, bytes: &[u8]) -> Result<Spec, String> {
     let text = format!("version: 1\ncluster: c\ncontroller: {{addresses: [10.0.0.4]}}\n{}", role(keys));
-    let source = Source { name: "f".into(), text, files: [("n1.txt".into(), bytes.into())].into() };
+    let source = Source::new("f".into(), text, [("n1.txt".into(), bytes.into())].into());
     let stored: Source = serde_json::from_str(&serde_json::to_string(&source).unwrap()).unwrap();
     stored.check().map(|inventory| spec(&inventory, "n1")).map_err(|problems| problems.to_string())
 }

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use muster_proto::Mode;
 
 use super::{
+    edition::Edition,
     problem::{Findings, Position},
     yaml::{self, Style, Value, Yaml},
 };
@@ -19,6 +20,8 @@ pub struct Keys {
 
 pub trait Read {
     fn report(&self, at: Position, message: String);
+
+    fn edition(&self) -> Edition;
 
     /// The text that a scalar stands for.
     fn expand<'y>(&self, yaml: &'y Yaml, text: &'y str) -> Option<Cow<'y, str>>;
@@ -196,11 +199,18 @@ fn hint_or_list(typed: &str, words: &[&str]) -> String {
 }
 
 /// Reads the parts of an inventory in which templates mean nothing.
-pub struct Literal<'a>(pub RefCell<&'a mut Findings>);
+pub struct Literal<'a> {
+    pub findings: RefCell<&'a mut Findings>,
+    pub edition: Edition,
+}
 
 impl Read for Literal<'_> {
     fn report(&self, at: Position, message: String) {
-        self.0.borrow_mut().add(at, message);
+        self.findings.borrow_mut().add(at, message);
+    }
+
+    fn edition(&self) -> Edition {
+        self.edition
     }
 
     fn expand<'y>(&self, yaml: &'y Yaml, text: &'y str) -> Option<Cow<'y, str>> {

@@ -1,13 +1,20 @@
 //! An inventory as the operator wrote it, with the local files that it names. This is what a generation stores.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use anyhow::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
     Inventory, Problems,
-    local_files::LocalFiles,
+    edition::Edition,
+    local_files::{Fetched, LocalFiles},
     problem::{Findings, Position},
     sections,
 };
@@ -23,6 +30,11 @@ pub struct Source {
     /// By the path as the inventory gives it.
     #[serde(serialize_with = "encode_files", deserialize_with = "decode_files")]
     pub files: BTreeMap<String, Vec<u8>>,
+    /// Those of `files` that their owner may run.
+    #[serde(default)]
+    pub executables: BTreeSet<String>,
+    #[serde(default)]
+    pub edition: Edition,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +50,15 @@ fn decode_files<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<S
 }
 
 impl Source {
+    /// One that is yet to be checked, and so meets today's rules.
+    pub fn new(name: String, text: String, files: BTreeMap<String, Vec<u8>>) -> Self {
+        Self { name, text, files, executables: BTreeSet::new(), edition: Edition::CURRENT }
+    }
+
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        (&self.text, &self.files, &self.executables) == (&other.text, &other.files, &other.executables)
+    }
+
     /// Reads and fully checks an inventory. `-` is standard input.
     pub fn load(path: &Path) -> Result<(Self, Inventory)> {
         let from_stdin = path == Path::new("-");
@@ -52,37 +73,52 @@ impl Source {
         let directory = directory.to_owned();
         let files = LocalFiles::new(move |relative| {
             let path = directory.join(relative);
-            File::open(&path).and_then(read_bounded).map_err(|error| format!("read {}: {error}", path.display()))
+            fetch(&path).map_err(|error| format!("read {}: {error}", path.display()))
         });
-        let inventory = build(&name, &text, files, true)?;
-        Ok((Self { name, text, files: inventory.local_files.fetched() }, inventory))
+        let mut source = Self::new(name, text, BTreeMap::new());
+        let inventory = source.build(files, true)?;
+        for file in inventory.local_files.fetched() {
+            source.files.insert(file.path.clone(), file.bytes.to_vec());
+            if file.is_executable {
+                source.executables.insert(file.path.clone());
+            }
+        }
+        Ok((source, inventory))
     }
 
     /// Finds every error, rendering each node's templates.
     pub fn check(&self) -> Result<Inventory, Problems> {
-        self.build(true)
+        self.build(self.sent_files(), true)
     }
 
     /// For a source that has passed `check` before. Renders nothing.
     pub fn parse(&self) -> Result<Inventory, Problems> {
-        self.build(false)
+        self.build(self.sent_files(), false)
     }
 
-    fn build(&self, render: bool) -> Result<Inventory, Problems> {
-        let sent = self.files.clone();
-        let files = LocalFiles::new(move |path| sent.get(path).cloned().ok_or_else(|| format!("{path} was not sent")));
-        build(&self.name, &self.text, files, render)
+    fn sent_files(&self) -> LocalFiles {
+        let (sent, executables) = (self.files.clone(), self.executables.clone());
+        LocalFiles::new(move |path| {
+            let bytes = sent.get(path).cloned().ok_or_else(|| format!("{path} was not sent"))?;
+            Ok(Fetched { bytes, is_executable: executables.contains(path) })
+        })
+    }
+
+    fn build(&self, files: LocalFiles, render: bool) -> Result<Inventory, Problems> {
+        let mut findings = Findings::default();
+        let document = super::yaml::parse(&self.text, &mut findings);
+        let inventory = document.as_ref().and_then(|top| sections::read(top, files, self.edition, &mut findings));
+        if let Some((inventory, document)) = inventory.as_ref().zip(document.as_ref()).filter(|_| render) {
+            super::check::check(inventory, &self.text, document, &mut findings);
+        }
+        inventory.filter(|_| findings.count() == 0).ok_or_else(|| findings.into_problems(&self.name, &self.text))
     }
 }
 
-fn build(name: &str, text: &str, files: LocalFiles, render: bool) -> Result<Inventory, Problems> {
-    let mut findings = Findings::default();
-    let document = super::yaml::parse(text, &mut findings);
-    let inventory = document.and_then(|document| sections::read(&document, files, &mut findings));
-    if let Some(inventory) = inventory.as_ref().filter(|_| render) {
-        super::check::check(inventory, &mut findings);
-    }
-    inventory.filter(|_| findings.count() == 0).ok_or_else(|| findings.into_problems(name, text))
+fn fetch(path: &Path) -> std::io::Result<Fetched> {
+    let file = File::open(path)?;
+    let is_executable = file.metadata()?.permissions().mode() & 0o100 != 0;
+    Ok(Fetched { bytes: read_bounded(file)?, is_executable })
 }
 
 pub fn read_bounded(reader: impl Read) -> std::io::Result<Vec<u8>> {

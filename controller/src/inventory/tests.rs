@@ -10,7 +10,7 @@ const HEAD: &str = "version: 1\ncluster: c\ncontroller: {addresses: [10.0.0.4]}\
 pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIoTnpO+M9VGz3lqBiaSAdacLTrzCRHRlNnge0Ul823b";
 
 fn source(text: &str) -> Source {
-    Source { name: "f".into(), text: text.into(), files: Default::default() }
+    Source::new("f".into(), text.into(), Default::default())
 }
 
 pub fn valid(body: &str) -> Inventory {
@@ -268,6 +268,6 @@ fn a_source_that_was_not_sent_is_not_read_from_the_controllers_disk() {
     let text = format!(
         "version: 1\ncluster: c\ncontroller: {{addresses: [10.0.0.4]}}\nnodes: {{n1: {{config: {{files: {{/f: {{source: '{path}'}}}}}}}}}}"
     );
-    let problems = super::Source { name: "f".into(), text, files: Default::default() }.check().err().unwrap();
+    let problems = super::Source::new("f".into(), text, Default::default()).check().err().unwrap();
     assert!(problems.to_string().contains("was not sent"), "{problems}");
 }

@@ -76,7 +76,7 @@ async fn each_case(store: &Store) -> Result<()> {
 }
 
 async fn generations_and_waves(db: &mut Db) -> Result<()> {
-    let source = Source { name: "a.yaml".into(), text: "é\0".into(), files: [("f".into(), vec![0, 255])].into() };
+    let source = Source::new("a.yaml".into(), "é\0".into(), [("f".into(), vec![0, 255])].into());
     db.mark_restored(5, 9).await?;
     db.set_move(Some(&Move { node: "bastion".into(), is_done: true })).await?;
     db.set_rejected_account(b"digest").await?;

@@ -11,7 +11,7 @@ use crate::{agent, each_release, unpack};
 /// These are for people. Only their types must stay.
 const CHANGING: [&str; 2] = ["detail", "advice"];
 
-fn lost(old: &Value, new: &Value, path: &str) -> Vec<String> {
+pub fn lost(old: &Value, new: &Value, path: &str) -> Vec<String> {
     match (old, new) {
         (Value::Object(old), Value::Object(_)) => {
             old.iter().flat_map(|(key, old)| lost(old, &new[key], &format!("{path}/{key}"))).collect()

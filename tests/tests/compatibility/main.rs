@@ -3,6 +3,7 @@
 mod json;
 mod newer;
 mod protocol;
+mod refused;
 mod stored;
 
 use std::{

@@ -53,6 +53,35 @@ fn links_directories_and_binary_files_come_and_go() -> Result<()> {
 }
 
 #[test]
+fn a_source_is_as_executable_as_it_was_when_applied() -> Result<()> {
+    let cluster = Cluster::blank()?;
+    let inventory = role("{files: {/opt/tool: {source: tool}}}");
+    fs::write(cluster.path("tool"), "#!/bin/sh\n")?;
+    fs::set_permissions(cluster.path("tool"), fs::Permissions::from_mode(0o700))?;
+    cluster.apply(&inventory)?;
+    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    let mode = || {
+        machine.converge()?;
+        anyhow::Ok(fs::metadata(machine.path("/opt/tool"))?.permissions().mode() & 0o7777)
+    };
+    assert_eq!(mode()?, 0o755);
+    fs::set_permissions(cluster.path("tool"), fs::Permissions::from_mode(0o600))?;
+    assert_has(&cluster.apply(&inventory)?, "applied generation 2");
+    assert_eq!(mode()?, 0o644);
+    cluster.ok("rollback")?;
+    assert_eq!(mode()?, 0o755);
+    Ok(())
+}
+
+#[test]
+fn plan_shows_who_is_let_through_to_the_metadata_service() -> Result<()> {
+    let cluster = Cluster::new(&role("{}"))?;
+    cluster.write(&role("{enrol: {metadata_users: [cwagent]}}"))?;
+    assert_has(&cluster.ok("plan muster.yaml")?, "cwagent");
+    Ok(())
+}
+
+#[test]
 fn missing_hardware_fails_a_node_or_only_warns() -> Result<()> {
     let cluster = Cluster::new(&role("{expect: {gpus: 2}}"))?;
     let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);

@@ -3,6 +3,7 @@
 mod ansible;
 mod bastion;
 mod exports;
+mod names;
 mod nodesets;
 mod opentofu;
 mod remote;

@@ -11,6 +11,9 @@ use muster_proto::{
 use super::RoleReader;
 use crate::{
     inventory::{
+        edition::Edition,
+        local_files::{Form, LocalFile},
+        private_keys,
         problem::Position,
         reader::{Keys, Read},
         yaml::Yaml,
@@ -51,6 +54,7 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
     let is_set = |key: &&str| *key != "directory" || is_directory;
     let mut bodies = BODIES.into_iter().filter(is_set).filter_map(|key| Some((key, file.get(key)?)));
     let plain = File { content: Content::default(), link: None, directory: false, owner, group, mode };
+    let mut is_executable = false;
     let content = match (bodies.next(), bodies.next()) {
         (Some((one, _)), Some((other, yaml))) => {
             r.fail(yaml.at, format!("a file has `{one}` or `{other}`, not both; set one to null"))
@@ -58,11 +62,20 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
         (Some(("directory", _)), _) => return Some(File { directory: true, ..plain }),
         (Some(("link", target)), _) => return Some(File { link: Some(read_link(r, file, target)?), ..plain }),
         (Some(("secret", name)), _) => checked(r, name.at, Content(vec![Part::Secret(r.parse(name)?)])),
-        (Some(("source", path)), _) => read_source(r, path, is_template),
+        (Some(("source", path)), _) => {
+            let local = r.local_file(path)?;
+            is_executable = local.is_executable;
+            read_source(r, path.at, &local, is_template)
+        }
         (Some(("base64", text)), _) => read_base64(r, text),
         _ => read_content(r, r.required(file, "content", FILE.of)?, is_template),
     }?;
-    let default_mode = if content.secrets().next().is_some() { Mode::PRIVATE_FILE } else { Mode::PUBLIC_FILE };
+    let default_mode = match (content.secrets().next().is_some(), is_executable) {
+        (false, false) => Mode::PUBLIC_FILE,
+        (false, true) => Mode::PUBLIC_PROGRAM,
+        (true, false) => Mode::PRIVATE_FILE,
+        (true, true) => Mode::PRIVATE_PROGRAM,
+    };
     Some(File { content, mode: mode.or(Some(default_mode)), ..plain })
 }
 
@@ -73,20 +86,31 @@ fn read_link(r: &RoleReader<'_>, file: &Yaml, target: &Yaml) -> Option<Line> {
     r.expect(target, "a path", |path| path.parse().ok().filter(|_| (1..4096).contains(&path.len())))
 }
 
-fn read_source(r: &RoleReader<'_>, path: &Yaml, is_template: bool) -> Option<Content> {
-    let file = r.local_file(path)?;
-    let Some((text, templates)) = is_template.then(|| file.compiled()).flatten() else {
-        return Some(Content(vec![Part::Bytes(file.bytes.clone())]));
-    };
-    let content = r.render(templates, text, text.as_str()?, |error| {
-        let Position { line, column } = error.at;
-        r.report(path.at, format!("{}:{line}:{column}: {}", file.path, error.message));
-    });
-    checked(r, path.at, content?)
+fn read_source(r: &RoleReader<'_>, at: Position, file: &LocalFile, is_template: bool) -> Option<Content> {
+    let report =
+        |Position { line, column }, message: &str| r.report(at, format!("{}:{line}:{column}: {message}", file.path));
+    let is_strict = r.edition() >= Edition::Second;
+    if is_strict && let Some(key) = file.private_key_at() {
+        report(key, &format!("this is {}", private_keys::ADVICE));
+    }
+    match is_template.then(|| file.form()) {
+        Some(Form::Text(text, templates)) => {
+            checked(r, at, r.render(templates, text, text.as_str()?, |error| report(error.at, &error.message))?)
+        }
+        Some(Form::BrokenTemplate(flaw)) if is_strict && r.reports_template_errors => {
+            report(*flaw, "this is not UTF-8 text; save the template as UTF-8, or set `template: false`");
+            None
+        }
+        _ => Some(Content(vec![Part::Bytes(file.bytes.clone())])),
+    }
 }
 
 fn read_base64(r: &RoleReader<'_>, yaml: &Yaml) -> Option<Content> {
+    let holds_key = |bytes: &[u8]| str::from_utf8(bytes).is_ok_and(|text| private_keys::in_file(text).is_some());
     match BASE64_STANDARD.decode(r.text(yaml)?.split_whitespace().collect::<String>()) {
+        Ok(bytes) if r.edition() >= Edition::Second && holds_key(&bytes) => {
+            r.fail(yaml.at, format!("this holds {}", private_keys::ADVICE))
+        }
         Ok(bytes) => Some(Content(vec![Part::Bytes(bytes.into())])),
         Err(error) => r.fail(yaml.at, format!("this is not base64: {error}")),
     }

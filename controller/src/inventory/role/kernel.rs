@@ -66,13 +66,21 @@ fn read_modules(r: &RoleReader<'_>, yaml: Option<&Yaml>) -> BTreeMap<ModuleName,
 fn read_limits(r: &RoleReader<'_>, whom: &Line, yaml: &Yaml) -> Option<BTreeMap<Line, Limit>> {
     let name = whom.as_str().strip_prefix('@').unwrap_or(whom.as_str());
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c));
-    if whom.as_str() != "*" && !is_name || LIMITS.known.contains(&whom.as_str()) {
-        return r.fail(yaml.at, format!("limits are listed under `\"*\"`, a user or `\"@group\"`, and not `{whom}`"));
+    let is_ids = name.len() > 1
+        && name.split_once(':').is_some_and(|ends| [ends.0, ends.1].concat().bytes().all(|c| c.is_ascii_digit()));
+    if whom.as_str() != "*" && !is_name && !is_ids || LIMITS.known.contains(&whom.as_str()) {
+        return r.fail(
+            yaml.at,
+            format!("limits are listed under `\"*\"`, a user, `\"@group\"` or a range of ids, and not `{whom}`"),
+        );
     }
     Some(r.named(r.fields(yaml, &LIMITS), LIMITS.of, |_, limit| {
         let amount = |yaml: &Yaml| -> Option<Line> {
             let is_amount = |text: &str| text == "unlimited" || text.parse::<u64>().is_ok();
-            r.expect(yaml, "a number or `unlimited`", |text| text.parse().ok().filter(|_| is_amount(text)))
+            r.expect(yaml, "a number or `unlimited`", |text| {
+                let text = if ["infinity", "-1"].contains(&text) { "unlimited" } else { text };
+                text.parse().ok().filter(|_| is_amount(text))
+            })
         };
         if limit.as_map().is_none() {
             return amount(limit).map(|both| Limit { soft: Some(both.clone()), hard: Some(both) });

@@ -5,11 +5,11 @@ mod accounts;
 mod directory;
 mod expect;
 mod files;
-mod firewall;
+pub mod firewall;
 mod kernel;
 mod network;
 mod packages;
-mod peers;
+pub mod peers;
 mod programs;
 mod ssh;
 mod storage;
@@ -32,6 +32,7 @@ use muster_proto::{
 };
 
 use super::{
+    edition::Edition,
     local_files::LocalFile,
     model::{Inventory, Node},
     problem::{Findings, Position},
@@ -159,8 +160,13 @@ impl<'a> RoleReader<'a> {
         Some(Resolved { spec, access, needs: self.needs.take(), reads_census: self.reads_census.get() })
     }
 
-    fn inventory(&self) -> &'a Inventory {
+    pub fn inventory(&self) -> &'a Inventory {
         &self.resolver.inventory
+    }
+
+    /// Whether what was just read rests on an address that is not known yet.
+    pub fn is_waiting(&self) -> bool {
+        self.waits_for.borrow().is_some()
     }
 
     /// Reads the key of a step that is held as a whole.
@@ -251,6 +257,10 @@ impl Read for RoleReader<'_> {
     fn report(&self, at: Position, message: String) {
         let context = self.node.map(|node| format!(" (for {})", node.name)).unwrap_or_default();
         self.findings.borrow_mut().add_with_context(at, message, context);
+    }
+
+    fn edition(&self) -> Edition {
+        self.inventory().edition
     }
 
     fn expand<'y>(&self, yaml: &'y Yaml, text: &'y str) -> Option<Cow<'y, str>> {

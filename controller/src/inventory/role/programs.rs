@@ -73,6 +73,9 @@ impl Reader<'_> {
             "ssh" | "sshd" | "ssh.socket" if is_held_back => r.fail(yaml.at, "without sshd you would be locked out"),
             "muster-agent" | "muster-ready.target" => r.fail(yaml.at, format!("the agent looks after {name} itself")),
             "muster" if is_held_back => r.fail(yaml.at, "without the controller, this could not be taken back"),
+            _ if name.is_template() => {
+                r.fail(yaml.at, "systemd runs no template; name an instance, as in `getty@tty1`")
+            }
             _ => Some(service),
         }
     }

@@ -4,6 +4,8 @@ use muster_proto::{Line, NodeName, spec::Admin};
 
 use crate::{
     inventory::{
+        check_authorized_key,
+        edition::Edition,
         model::Node,
         reader::{Keys, Literal, Read},
         yaml::Yaml,
@@ -50,9 +52,10 @@ pub fn read_key(r: &impl Read, yaml: &Yaml) -> Option<Line> {
         return r.fail(yaml.at, "give the key itself: the line that this file holds");
     }
     let line: Line = r.parse_text(yaml.at, text.replace('\t', " ").trim())?;
-    // Without a comment, the parser takes a key's options for its type.
-    match format!("{line} comment").parse::<ssh_key::authorized_keys::Entry>() {
-        Ok(_) => Some(line),
+    match check_authorized_key(line.as_str()) {
+        Ok(()) => Some(line),
+        // A stored line has passed the check of its day.
+        Err(_) if r.edition() < Edition::Second => Some(line),
         Err(error) => r.fail(yaml.at, format!("this is not an SSH public key as `authorized_keys` holds it: {error}")),
     }
 }

@@ -16,6 +16,7 @@ use ipnet::IpNet;
 use muster_proto::{DnsName, NodeName};
 
 use super::{
+    edition::Edition,
     local_files::LocalFiles,
     model::{Cloud, Contents, Inventory},
     problem::Findings,
@@ -56,8 +57,8 @@ const CLOUDS: [Cloud; 7] = [
     Cloud { name: "gcp", user_data_limit: Some(262_144) },
 ];
 
-pub fn read(document: &Yaml, local_files: LocalFiles, findings: &mut Findings) -> Option<Inventory> {
-    let r = &Literal(RefCell::new(findings));
+pub fn read(document: &Yaml, local_files: LocalFiles, edition: Edition, findings: &mut Findings) -> Option<Inventory> {
+    let r = &Literal { findings: RefCell::new(findings), edition };
     let top = r.fields(document, &INVENTORY)?;
     if let Some(version) = r.required(top, "version", INVENTORY.of) {
         r.expect(version, "1, the only inventory version that this Muster reads", |text| (text == "1").then_some(()));
@@ -90,6 +91,7 @@ pub fn read(document: &Yaml, local_files: LocalFiles, findings: &mut Findings) -
         directory: top.get("directory").and_then(|yaml| directory::read(r, yaml, &secrets, &local_files)),
         directory_section: top.get("directory").map(Yaml::to_json),
         secrets,
+        edition,
         index_by_name: nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), index)).collect(),
         index_by_address: (nodes.iter().enumerate())
             .flat_map(|(index, node)| node.declared_addresses().map(move |address| (address, index)))

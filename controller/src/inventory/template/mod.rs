@@ -1,12 +1,13 @@
 //! Jinja templates in a role's values: compiled once, rendered for each node.
 
+mod nulls;
 mod scope;
 mod secrets;
 
 use std::{collections::HashMap, sync::Arc};
 
 use minijinja::{
-    AutoEscape, Environment, ErrorKind, UndefinedBehavior,
+    AutoEscape, Environment, ErrorKind, Output, State, UndefinedBehavior,
     machinery::{Token, tokenize},
     syntax::SyntaxConfig,
     value::ValueKind,
@@ -15,6 +16,7 @@ use muster_proto::{NodeName, spec::Content};
 pub use scope::Scope;
 
 use super::{
+    edition::Edition,
     problem::Position,
     yaml::{Style, Value, Yaml},
 };
@@ -39,6 +41,7 @@ pub struct Template {
     pub name: Arc<str>,
     pub reads_node: bool,
     pub reads_vars: bool,
+    names_null: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -69,11 +72,7 @@ impl Default for Templates {
         environment.set_debug(true);
         environment.remove_global("debug");
         environment.add_function("secret", secrets::mark);
-        environment.set_formatter(|out, state, value| match value.kind() {
-            ValueKind::Bool => Ok(out.write_str(if value.is_true() { "true" } else { "false" })?),
-            ValueKind::None => Ok(()),
-            _ => minijinja::escape_formatter(out, state, value),
-        });
+        environment.set_formatter(print);
         Self { environment, file: String::new(), by_position: HashMap::new() }
     }
 }
@@ -106,7 +105,12 @@ impl Templates {
             return Err(TemplateError { at: locate(yaml, Some(offset)), message: secrets::MISUSE.into() });
         }
         let reads = |name: &str| tokens.iter().any(|(token, _)| matches!(token, Token::Ident(word) if *word == name));
-        Ok(Template { name: name.into(), reads_node: reads("node"), reads_vars: reads("vars") })
+        Ok(Template {
+            name: name.into(),
+            reads_node: reads("node"),
+            reads_vars: reads("vars"),
+            names_null: reads("none") || reads("None"),
+        })
     }
 
     /// `None` for text that holds no template.
@@ -115,10 +119,13 @@ impl Templates {
     }
 
     pub fn render(&self, template: &Template, yaml: &Yaml, scope: Scope) -> Result<Rendered, TemplateError> {
+        let refuses_null = scope.inventory.edition >= Edition::Second;
         let (context, probe) = scope.into_context();
         let mut output = Bounded(Vec::new());
         let compiled = self.environment.get_template(&template.name);
-        if let Err(error) = compiled.and_then(|compiled| compiled.render_captured_to(context, &mut output).map(drop)) {
+        if let Err(error) =
+            compiled.and_then(|compiled| compiled.render_captured_to(context.clone(), &mut output).map(drop))
+        {
             let message = match error.kind() {
                 ErrorKind::UndefinedError => probe.explain_undefined().unwrap_or_else(|| describe(&error)),
                 ErrorKind::OutOfFuel => format!("this template takes more than {FUEL} steps"),
@@ -127,8 +134,24 @@ impl Templates {
             };
             return Err(TemplateError { at: locate(yaml, error.range().map(|range| range.start)), message });
         }
+        if refuses_null
+            && (template.names_null || probe.last_null().is_some())
+            && let Some(printed) = nulls::first_printed(&self.environment, yaml.as_str().unwrap_or_default(), context)
+        {
+            let cause = probe.last_null().map(|path| format!(", since `{path}` has no value")).unwrap_or_default();
+            let message = format!("this template would print null{cause}; for empty text, write `\"\"`");
+            return Err(TemplateError { at: locate(yaml, printed.range().map(|range| range.start)), message });
+        }
         let content = secrets::split(&String::from_utf8_lossy(&output.0));
         Ok(Rendered { content, waits_for: probe.waits_for(), reads_census: probe.reads_census() })
+    }
+}
+
+fn print(out: &mut Output<'_>, state: &mut State<'_, '_>, value: &minijinja::Value) -> Result<(), minijinja::Error> {
+    match value.kind() {
+        ValueKind::Bool => Ok(out.write_str(if value.is_true() { "true" } else { "false" })?),
+        ValueKind::None => Ok(()),
+        _ => minijinja::escape_formatter(out, state, value),
     }
 }
 

@@ -38,12 +38,18 @@ pub struct Probe {
     waits_for: OnceLock<NodeName>,
     reads_census: AtomicBool,
     last_miss: Mutex<Option<(View, String)>>,
+    last_null: Mutex<Option<String>>,
 }
 
 impl Scope {
     pub fn into_context(self) -> (Value, Arc<Probe>) {
-        let probe =
-            Probe { scope: self, waits_for: OnceLock::new(), reads_census: false.into(), last_miss: Mutex::default() };
+        let probe = Probe {
+            scope: self,
+            waits_for: OnceLock::new(),
+            reads_census: false.into(),
+            last_miss: Mutex::default(),
+            last_null: Mutex::default(),
+        };
         let probe = Arc::new(probe);
         (probe.show(View::Top), probe)
     }
@@ -66,6 +72,11 @@ impl Probe {
 
     pub fn reads_census(&self) -> bool {
         self.reads_census.load(Ordering::Relaxed)
+    }
+
+    /// The path of the variable with no value that was read last.
+    pub fn last_null(&self) -> Option<String> {
+        lock(&self.last_null).clone()
     }
 
     pub fn explain_undefined(&self) -> Option<String> {
@@ -151,7 +162,10 @@ impl Probe {
 
     fn data(self: &Arc<Self>, path: String, yaml: &Yaml) -> Value {
         match &yaml.value {
-            yaml::Value::Null { .. } => ().into(),
+            yaml::Value::Null { .. } => {
+                *lock(&self.last_null) = Some(path);
+                ().into()
+            }
             yaml::Value::Scalar(text, style) => match Untyped::of(text, *style) {
                 Untyped::Bool(value) => value.into(),
                 Untyped::Integer(value) => value.into(),

@@ -20,7 +20,7 @@ nodes:
 ";
 
 fn source(config: &str) -> Source {
-    Source { name: "f".into(), text: format!("{HEAD}      {config}\n"), files: Default::default() }
+    Source::new("f".into(), format!("{HEAD}      {config}\n"), Default::default())
 }
 
 fn spec(config: &str) -> Spec {
