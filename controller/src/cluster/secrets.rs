@@ -79,6 +79,14 @@ impl Cluster {
     pub async fn set_secret(self: &Arc<Self>, actor: Actor, name: String, value: Vec<u8>) -> Result<Outcome> {
         self.operate(|cluster| async move {
             let (name, _) = declared(&cluster.inventory(), &name)?;
+            // The directory would take it for a wrong password, and may lock the account.
+            if cluster.inventory().directory_password() == Some(&name)
+                && value.iter().any(|byte| b"\0\r\n".contains(byte))
+            {
+                bail!(bad_input(format!(
+                    "{name} is the directory's password, and must be a single line of UTF-8 text"
+                )));
+            }
             match value.len() {
                 0 => bail!(bad_input(format!("the value for {name} is empty"))),
                 1..=MAX_BYTES => cluster.replace_secret(actor.did(Kind::SecretSet, &name, ""), name, &value).await,

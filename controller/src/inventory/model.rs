@@ -226,6 +226,14 @@ impl Contents {
         Some(&self.directory.as_ref()?.joinable()?.account.secret)
     }
 
+    /// That of its `account`, or of its `bind`.
+    pub fn directory_password(&self) -> Option<&SecretName> {
+        match &self.directory.as_ref()?.backend {
+            Backend::Joinable(join) => Some(&join.account.secret),
+            Backend::Ldap(ldap) => ldap.bind.as_ref().map(|bind| &bind.secret),
+        }
+    }
+
     pub fn role_names(&self) -> impl Iterator<Item = &str> {
         self.roles.keys().map(String::as_str)
     }

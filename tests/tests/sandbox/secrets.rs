@@ -58,6 +58,18 @@ fn set_keeps_every_byte_of_a_key_or_a_binary_value() -> Result<()> {
 }
 
 #[test]
+fn the_directorys_password_is_refused_with_stray_line_ends() -> Result<()> {
+    let directory = "directory: {type: ldap, base: dc=a, servers: [localhost], bind: {user: cn=b, secret: bind}}";
+    let cluster = Cluster::new(&format!("secrets: {{bind: {{}}}}\n{directory}"))?;
+    cluster.set_secret("bind", "right\r\n")?;
+    for typed in ["wrong\n\n", "wrong\n  \n", "wrong\r", "w\0r\0"] {
+        assert_has(&format!("{:#}", cluster.set_secret("bind", typed).unwrap_err()), "a single line");
+    }
+    assert_eq!(cluster.ok("secret get bind")?, "right");
+    Ok(())
+}
+
+#[test]
 fn an_unset_secret_holds_back_only_its_own_file() -> Result<()> {
     let cluster =
         Cluster::new("secrets: {late: {}}\nnodes: {n1: {config: {files: {/a: {secret: late}, /b: {content: x}}}}}")?;
