@@ -49,6 +49,8 @@ pub enum Ending {
     Signalled,
     /// The offered agent is on disk, and is to be tried.
     Upgrade(AgentOffer),
+    /// The agent has changed its own package, and systemd is to start whatever is now installed.
+    PackageChanged,
 }
 
 pub struct Summary {
@@ -87,6 +89,10 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
         }
         if let Some(ending) = agent.verdict().filter(|_| agent.once && idle) {
             break ending;
+        }
+        // Before an offer, which the new package may have made needless.
+        if idle && agent.upgrader.take_restart_request() {
+            break Ending::PackageChanged;
         }
         if let Some(offer) = agent.upgrader.fetched().filter(|_| idle) {
             break Ending::Upgrade(offer.clone());

@@ -1,4 +1,4 @@
-//! Takes up the controller's offer of another agent, while the steps and the link go on.
+//! Takes up another agent, from the controller or from a package, while the steps and the link go on.
 
 use std::{future, time::Duration};
 
@@ -14,6 +14,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(10);
+/// The package's scripts leave this, in place of a restart, when it is the agent that runs them.
+const RESTART_REQUEST: &str = "/run/muster-agent.restart";
 
 pub struct Upgrader {
     host: Host,
@@ -70,6 +72,24 @@ impl Upgrader {
             (program.failure, program.failed_offer) = (format!("{error:#}"), Some(offer.clone()));
             // On a full disk, the report is the only record.
             let _ = self.store.save_upgrade(Some(&Attempt::new(&offer, false, &program.failure)));
+        }
+    }
+
+    /// An agent on trial leaves the request for later, since its end would count as a failure.
+    pub fn take_restart_request(&self) -> bool {
+        if self.program.as_ref().is_none_or(|own| own.on_trial) || !self.host.exists(RESTART_REQUEST) {
+            return false;
+        }
+        // With the request still there, every next agent would end too.
+        match self.host.remove(RESTART_REQUEST) {
+            Ok(()) => {
+                tracing::info!("ending, since the agent's package has changed");
+                true
+            }
+            Err(error) => {
+                tracing::warn!("{error:#}");
+                false
+            }
         }
     }
 

@@ -69,7 +69,7 @@ pub fn run(host: Host, arguments: Arguments, output: Format) -> Result<bool> {
         Ending::TimedOut => {
             bail!("timed out after {}: {}", humantime::format_duration(arguments.timeout), cause(&status))
         }
-        Ending::Signalled | Ending::Upgrade(_) => bail!("stopped by a signal"),
+        Ending::Signalled | Ending::Upgrade(_) | Ending::PackageChanged => bail!("stopped by a signal"),
     }
 }
 
