@@ -17,7 +17,7 @@ pub struct Destination(Db);
 
 impl Destination {
     pub async fn open(url: &DatabaseUrl) -> Result<Self> {
-        let mut db = Db::open(&Backend::Postgres(Server::new(url.clone())?.into())).await?;
+        let mut db = Db::open(&Backend::Postgres(Server::new(url.clone()).into())).await?;
         let is_unicode: bool = db.one("SELECT current_setting('server_encoding') = 'UTF8'", values![]).await?;
         ensure!(is_unicode, "{url} must have the encoding UTF8");
         db.begin_writing().await?;

@@ -73,7 +73,7 @@ impl Store {
 
     /// Opens a database that holds a cluster.
     pub async fn connect(url: &DatabaseUrl) -> Result<Self> {
-        let backend = Backend::Postgres(Server::new(url.clone())?.into());
+        let backend = Backend::Postgres(Server::new(url.clone()).into());
         let mut db = Db::open(&backend).await?;
         if db.schema_version().await? == 0 {
             bail!(bad_input(format!(

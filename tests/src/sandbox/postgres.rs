@@ -26,21 +26,26 @@ pub struct Postgres {
 impl Postgres {
     /// With an empty database, `muster`, which an account of that name owns.
     pub fn start(address: SocketAddr) -> Result<Self> {
+        let postgres = Self::blank(address, "UTF8")?;
+        postgres.sql("postgres", "CREATE ROLE muster LOGIN PASSWORD 'open/sesame'")?;
+        postgres.sql("postgres", "CREATE DATABASE muster OWNER muster")?;
+        Ok(postgres)
+    }
+
+    /// As `initdb` leaves it.
+    pub fn blank(address: SocketAddr, encoding: &str) -> Result<Self> {
         let mut postgres = Self { address, dir: tempfile::tempdir()?, server: None };
         if geteuid().is_root() {
             std::os::unix::fs::chown(&postgres.dir, Some(NOBODY), Some(NOBODY))?;
         }
-        let options =
-            "--no-sync --username=root --auth-local=trust --auth-host=reject --encoding=UTF8 --no-locale data";
-        let made = postgres.command("initdb")?.args(options.split(' ')).output()?;
+        let options = "--no-sync --username=root --auth-local=trust --auth-host=reject --no-locale data --encoding";
+        let made = postgres.command("initdb")?.args(options.split(' ')).arg(encoding).output()?;
         ensure!(made.status.success(), "initdb: {}", String::from_utf8_lossy(&made.stderr));
         fs::write(
             postgres.dir.path().join("data/pg_hba.conf"),
             "local all all trust\nhost all all all scram-sha-256\n",
         )?;
         postgres.resume()?;
-        postgres.sql("postgres", "CREATE ROLE muster LOGIN PASSWORD 'open/sesame'")?;
-        postgres.sql("postgres", "CREATE DATABASE muster OWNER muster")?;
         Ok(postgres)
     }
 
@@ -78,7 +83,8 @@ impl Postgres {
         bail!("PostgreSQL did not start:\n{}", fs::read_to_string(log)?)
     }
 
-    fn command(&self, program: &str) -> Result<Command> {
+    /// One of PostgreSQL's programs, as the server's account and with no environment.
+    pub fn command(&self, program: &str) -> Result<Command> {
         let versions = fs::read_dir("/usr/lib/postgresql").context("find PostgreSQL")?;
         let installed = versions.flatten().map(|version| version.path().join("bin"));
         let directory: PathBuf =

@@ -3,4 +3,6 @@
 mod failover;
 mod migration;
 mod news;
+mod setup;
 mod storms;
+mod tls;

@@ -1,18 +1,14 @@
 //! A database's URL, and how far the way to it is trusted.
 
-use std::{fmt, net::IpAddr, path::PathBuf, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, env, fmt, net::IpAddr, str::FromStr, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use anyhow::{Result, ensure};
 use tokio_postgres::{
     Config,
-    config::{Host, SslMode, TargetSessionAttrs},
+    config::{Host, TargetSessionAttrs},
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::tls::{self, Mode, Tls};
 use crate::failure::bad_input;
 
 /// It shows without its password.
@@ -20,8 +16,7 @@ use crate::failure::bad_input;
 pub struct DatabaseUrl {
     text: String,
     pub(super) config: Config,
-    /// With none, the machine's own roots are trusted.
-    roots: Option<PathBuf>,
+    pub(super) tls: Tls,
 }
 
 impl FromStr for DatabaseUrl {
@@ -42,15 +37,11 @@ impl DatabaseUrl {
         let host_at = text.find('@').unwrap_or(0);
         let (base, query) = text.split_at(text[host_at..].find('?').map_or(text.len(), |at| host_at + at));
         let query = query.trim_start_matches('?');
-        let (mut kept, mut mode, mut roots) = (Vec::new(), None, None);
+        let (mut kept, mut given) = (Vec::new(), BTreeMap::new());
         for setting in query.split('&').filter(|setting| !setting.is_empty()) {
-            match form_urlencoded::parse(setting.as_bytes()).next() {
-                Some((key, value)) if key == "sslmode" => mode = Some(value.into_owned()),
-                Some((key, value)) if key == "sslrootcert" && value == "system" => roots = None,
-                Some((key, value)) if key == "sslrootcert" => {
-                    ensure!(value.starts_with('/'), "sslrootcert needs a full path");
-                    roots = Some(value.into_owned().into());
-                }
+            // Unlike in a form, `+` is no space.
+            match form_urlencoded::parse(setting.replace('+', "%2B").as_bytes()).into_owned().next() {
+                Some((key, value)) if tls::SETTINGS.contains(&key.as_str()) => drop(given.insert(key, value)),
                 _ => kept.push(setting),
             }
         }
@@ -59,41 +50,27 @@ impl DatabaseUrl {
         ensure!(config.get_dbname().is_some(), "it names no database");
         let is_local =
             config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        config.ssl_mode(match mode.as_deref() {
-            None if is_local && roots.is_none() => SslMode::Disable,
-            Some("disable") => SslMode::Disable,
-            None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
-            Some(_) => {
-                bail!("sslmode is verify-full or disable, since whoever can pose as the database rules every node")
-            }
-        });
-        if let (None, Some(password)) = (config.get_password(), std::env::var_os("PGPASSWORD")) {
+        let setting = |name: &str| {
+            let value = given.get(name).cloned().or_else(|| env::var(format!("PG{}", name.to_uppercase())).ok());
+            value.filter(|value| !value.is_empty())
+        };
+        let mut tls = Tls::new(setting, is_local)?;
+        // The server offers no TLS on a socket.
+        if config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_))) {
+            tls.mode = Mode::Disable;
+        }
+        if let (None, Some(password)) = (config.get_password(), env::var_os("PGPASSWORD")) {
             config.password(password.as_encoded_bytes());
         }
         let seconds = Duration::from_secs;
         config.application_name("muster").target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.connect_timeout(seconds(5)).tcp_user_timeout(seconds(15));
         config.keepalives_idle(seconds(5)).keepalives_interval(seconds(5));
-        Ok(Self { text: text.to_owned(), config, roots })
+        Ok(Self { text: text.to_owned(), config, tls })
     }
 
     pub fn with_password(&self) -> &str {
         &self.text
-    }
-
-    /// The server's certificate and name are always checked.
-    pub(super) fn tls(&self) -> Result<MakeRustlsConnect> {
-        let mut roots = RootCertStore::empty();
-        if let Some(path) = &self.roots {
-            let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            roots.add_parsable_certificates(read.map_err(|error| anyhow!("read {}: {error}", path.display()))?);
-            ensure!(!roots.is_empty(), "{} holds no certificate", path.display());
-        } else if self.config.get_ssl_mode() != SslMode::Disable {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().context("set TLS up")?;
-        Ok(MakeRustlsConnect::new(builder.with_root_certificates(roots).with_no_client_auth()))
     }
 }
 
@@ -129,16 +106,16 @@ mod tests {
     #[test]
     fn tls_is_left_out_only_on_this_machine_or_when_asked() {
         for (text, mode) in [
-            ("postgres://m@db.example.org/muster", SslMode::Require),
-            ("postgres://m@localhost,10.0.0.9/muster", SslMode::Require),
-            ("postgres://m@localhost/muster?hostaddr=10.0.0.9", SslMode::Require),
-            ("postgres://m@127.0.0.1/muster?sslrootcert=/ca.pem", SslMode::Require),
-            ("postgresql://m@127.0.0.1:5433/muster\n", SslMode::Disable),
-            ("postgresql:///muster?host=/run/postgresql", SslMode::Disable),
-            ("postgres://m:a?b@localhost/muster?sslmode=verify-full", SslMode::Require),
-            ("postgres://m@db/muster?sslmode=disable&connect_timeout=3", SslMode::Disable),
+            ("postgres://m@db.example.org/muster", Mode::VerifyFull),
+            ("postgres://m@localhost,10.0.0.9/muster", Mode::VerifyFull),
+            ("postgres://m@localhost/muster?hostaddr=10.0.0.9", Mode::VerifyFull),
+            ("postgres://m@127.0.0.1/muster?sslrootcert=/ca.pem", Mode::VerifyFull),
+            ("postgresql://m@127.0.0.1:5433/muster\n", Mode::Allow),
+            ("postgresql:///muster?host=/run/postgresql&sslmode=require", Mode::Disable),
+            ("postgres://m:a?b@localhost/muster?sslmode=verify-full", Mode::VerifyFull),
+            ("postgres://m@db/muster?sslmode=disable&connect_timeout=3", Mode::Disable),
         ] {
-            assert_eq!(text.parse::<DatabaseUrl>().unwrap().config.get_ssl_mode(), mode, "{text}");
+            assert_eq!(text.parse::<DatabaseUrl>().unwrap().tls.mode, mode, "{text}");
         }
     }
 
@@ -152,7 +129,8 @@ mod tests {
             ("mysql://m:hunter2@db/muster", "write postgresql://"),
             ("postgres://m:hunter2@db", "names no database"),
             ("postgres://m:hunter2@db:port/muster", "port"),
-            ("postgres://m:hunter2@db/muster?sslmode=prefer", "verify-full or disable"),
+            ("postgres://m:hunter2@db/muster?sslmode=verify", "verify-ca or verify-full"),
+            ("postgres://m:hunter2@db/muster?sslkey=my.key", "sslkey needs a full path"),
             ("postgres://m:hunter2@db/muster?colour=red", "colour"),
         ] {
             let message = text.parse::<DatabaseUrl>().err().unwrap().to_string();
@@ -163,11 +141,19 @@ mod tests {
     #[test]
     fn fuzz_database_urls() {
         muster_fuzz::text(
-            &["postgres://m:p@a:1,[::1]/m?sslmode=verify-full&sslrootcert=/a", "postgresql:///m?host=/run"],
+            &[
+                "postgres://m:p@a:1,[::1]/m?sslmode=verify-full&sslrootcert=/a",
+                "postgresql:///m?host=/run",
+                "postgres://a/m",
+            ],
             |text| {
-                assert!(
-                    text.parse::<DatabaseUrl>().ok().is_none_or(|url| url.config.get_ssl_mode() != SslMode::Prefer)
-                );
+                if let Ok(url) = text.parse::<DatabaseUrl>()
+                    && !url.config.get_hosts().iter().all(is_local)
+                    && !text.contains('%')
+                    && !text.contains("sslmode")
+                {
+                    assert_eq!(url.tls.mode, Mode::VerifyFull);
+                }
             },
         );
     }

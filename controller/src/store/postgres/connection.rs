@@ -9,7 +9,7 @@ use tokio_postgres::{
     types::{FromSql, IsNull, ToSql, Type, to_sql_checked},
 };
 
-use super::{Server, server::Link};
+use super::{Server, link::Link};
 use crate::store::{
     value::{FromRow, Row, Value},
     writer::Work,

@@ -9,7 +9,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Server, server::Link};
+use super::{Server, link::Link};
 
 /// Held by each transaction that writes.
 pub const WRITE_LOCK: &str = "SELECT pg_advisory_xact_lock(1836413812, 0)";

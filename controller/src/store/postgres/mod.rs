@@ -4,7 +4,10 @@ mod address;
 mod connection;
 mod feed;
 mod lease;
+mod link;
 mod server;
+mod tls;
+mod verifier;
 
 pub use address::DatabaseUrl;
 pub use connection::Connection;

@@ -1,21 +1,17 @@
 //! Opens connections, and sits out a short outage.
 
 use std::{
-    future::poll_fn,
     sync::Mutex,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow, bail};
-use tokio::{
-    sync::mpsc,
-    task::AbortHandle,
-    time::{sleep, timeout},
-};
-use tokio_postgres::{AsyncMessage, Client};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio::time::{sleep, timeout};
 
-use super::DatabaseUrl;
+use super::{
+    DatabaseUrl,
+    link::{Link, Notices, require_own_sessions},
+};
 use crate::sync::lock;
 
 /// How long callers are held, rather than failed, once a database that worked has gone.
@@ -32,7 +28,6 @@ const SETTINGS: &str = "
 
 pub struct Server {
     pub url: DatabaseUrl,
-    tls: MakeRustlsConnect,
     health: Mutex<Health>,
 }
 
@@ -42,24 +37,12 @@ enum Health {
     Down { since: Instant, tried: Instant, why: String },
 }
 
-/// Dropping it closes the socket at once, even if a statement is under way.
-pub struct Link {
-    pub client: Client,
-    task: AbortHandle,
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 impl Server {
-    pub fn new(url: DatabaseUrl) -> Result<Self> {
-        Ok(Self { tls: url.tls()?, url, health: Health::Untried.into() })
+    pub fn new(url: DatabaseUrl) -> Self {
+        Self { url, health: Health::Untried.into() }
     }
 
-    pub(super) async fn connect(&self, notices: Option<mpsc::UnboundedSender<String>>) -> Result<Link> {
+    pub(super) async fn connect(&self, notices: Option<Notices>) -> Result<Link> {
         loop {
             // In a long outage, those who queued behind one attempt share its failure.
             if let Health::Down { since, tried, why } = &*lock(&self.health)
@@ -68,7 +51,7 @@ impl Server {
             {
                 bail!("{why}");
             }
-            let attempt = timeout(LOGIN_TIMEOUT, self.log_in(notices.clone())).await;
+            let attempt = timeout(LOGIN_TIMEOUT, Box::pin(self.log_in(notices.clone()))).await;
             let error = match attempt.unwrap_or_else(|_| Err(anyhow!("it does not answer"))) {
                 Ok(link) => {
                     *lock(&self.health) = Health::Up;
@@ -82,6 +65,9 @@ impl Server {
                 Health::Up => Instant::now(),
                 Health::Down { since, .. } => *since,
             };
+            if !matches!(&*lock(&self.health), Health::Down { why: known, .. } if *known == why) {
+                tracing::warn!("{why}");
+            }
             *lock(&self.health) = Health::Down { since, tried: Instant::now(), why };
             if since.elapsed() <= PATIENCE {
                 sleep(RETRY).await;
@@ -89,20 +75,13 @@ impl Server {
         }
     }
 
-    async fn log_in(&self, notices: Option<mpsc::UnboundedSender<String>>) -> Result<Link> {
-        let (client, mut connection) = self.url.config.connect(self.tls.clone()).await?;
-        let version = connection.parameter("server_version").unwrap_or_default();
-        if version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|major: u32| major < 14) {
-            bail!("it runs PostgreSQL {version}, and Muster needs 14 or later");
+    async fn log_in(&self, notices: Option<Notices>) -> Result<Link> {
+        // A pooler's mode can change while it is away, and then the session that listens is opened again.
+        let is_unproven = notices.is_some() || !matches!(*lock(&self.health), Health::Up);
+        let link = Link::open(&self.url, notices).await?;
+        if is_unproven {
+            require_own_sessions(&link, &Link::open(&self.url, None).await?).await?;
         }
-        let task = tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if let (AsyncMessage::Notification(notice), Some(notices)) = (message, &notices) {
-                    let _ = notices.send(notice.payload().to_owned());
-                }
-            }
-        });
-        let link = Link { client, task: task.abort_handle() };
         link.client.batch_execute(SETTINGS).await?;
         Ok(link)
     }
