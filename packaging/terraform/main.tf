@@ -30,7 +30,7 @@ data "external" "names" {
 
 data "external" "checked" {
   program = concat(local.muster, ["check"])
-  query   = { inventory = local.given, create = var.create }
+  query   = { inventory = local.given }
 
   lifecycle {
     precondition {
@@ -38,6 +38,13 @@ data "external" "checked" {
       error_message = "Give either `inventory` or `inventory_file`."
     }
   }
+}
+
+# A probe reports its failure as a value, and a precondition raises it. That stops a plan but not a destroy, which must
+# work when the controller is gone.
+data "external" "existing" {
+  count   = var.create ? 0 : 1
+  program = concat(local.muster, ["probe"])
 }
 
 # Made once, so that a runner which lacks the Muster state never makes another.
@@ -49,11 +56,22 @@ resource "terraform_data" "cluster" {
     command     = var.create ? "--create" : "adopt"
     environment = local.environment
   }
+
+  lifecycle {
+    precondition {
+      condition     = alltrue([for probe in data.external.existing : probe.result.failure == ""])
+      error_message = join("", data.external.existing[*].result.failure)
+    }
+  }
 }
 
 data "external" "identity" {
-  program = concat(local.muster, ["identity"])
+  program = concat(local.muster, ["probe"])
   query   = { cluster = terraform_data.cluster.id }
+}
+
+locals {
+  is_reached = data.external.identity.result.failure == ""
 }
 
 resource "terraform_data" "identity" {
@@ -61,11 +79,17 @@ resource "terraform_data" "identity" {
 
   lifecycle {
     ignore_changes = [input]
+
+    precondition {
+      condition     = local.is_reached
+      error_message = data.external.identity.result.failure
+    }
   }
 }
 
 resource "terraform_data" "inventory" {
-  triggers_replace = data.external.checked.result.digest
+  # A pending replacement puts off the reads below, so a destroy that has no controller never makes them.
+  triggers_replace = local.is_reached ? data.external.checked.result.digest : ""
 
   provisioner "local-exec" {
     interpreter = local.muster
@@ -75,19 +99,30 @@ resource "terraform_data" "inventory" {
 
   lifecycle {
     precondition {
-      condition     = terraform_data.identity.output == data.external.identity.result.identity
+      condition     = !local.is_reached || terraform_data.identity.output == data.external.identity.result.identity
       error_message = "This Muster state has other keys than the one that launched the machines. Point `state` or `controller` at that one, or restore its backup."
     }
   }
 }
 
 data "external" "cluster" {
-  program = concat(local.muster, ["read"])
+  program = concat(local.muster, ["read", "--user-data-in-file"])
   query   = { applied = terraform_data.inventory.id }
 }
 
+# `terraform show` prints all that an external program returns, so the user data comes through a private file.
+data "local_sensitive_file" "user_data" {
+  filename = data.external.cluster.result.user_data_file
+}
+
+data "external" "erased" {
+  program = concat(local.muster, ["erase"])
+  query   = { file = data.local_sensitive_file.user_data.filename }
+}
+
 locals {
-  current_user_data = jsondecode(data.external.cluster.result.user_data)
+  # It names `erased`, so that no -target leaves the file behind.
+  current_user_data = jsondecode([nonsensitive(sensitive(data.local_sensitive_file.user_data.content)), data.external.erased.id][0])
   cluster           = jsondecode(data.external.cluster.result.terraform_data).terraform
 }
 

@@ -5,5 +5,9 @@ terraform {
       source  = "hashicorp/external"
       version = ">= 2.3"
     }
+    local = {
+      source  = "hashicorp/local"
+      version = ">= 2.2"
+    }
   }
 }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs OpenTofu and the provider that the Terraform module needs, unless that is done already.
+# Installs OpenTofu and the providers that the Terraform module needs, unless that is done already.
 # Prints the program and then the directory of providers on stdout, and progress on stderr.
 set -euo pipefail
 
@@ -9,22 +9,22 @@ mkdir -p "$cache"
 exec 9>"$cache/opentofu.lock"
 flock 9
 
-packages=(terraform-provider-external)
+packages=(terraform-provider-{external,local})
 if ! tofu=$(command -v tofu); then
   tofu=$prefix/bin/tofu
   packages+=(opentofu)
 fi
-if [ ! -e "$prefix/complete" ] || [ ! -x "$tofu" ]; then
+if ! grep -qsxF "${packages[*]}" "$prefix/complete" || [ ! -x "$tofu" ]; then
   if ! command -v micromamba >/dev/null; then
     echo "the tests of the Terraform module need micromamba, to install from conda-forge" >&2
     exit 1
   fi
   rm -rf --one-file-system "$prefix"
   micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "${packages[@]}" >&2 9>&-
-  touch "$prefix/complete"
+  echo "${packages[*]}" >"$prefix/complete"
 fi
 
-# The package files the provider under Terraform's registry, and OpenTofu looks under its own.
+# The packages file the providers under Terraform's registry, and OpenTofu looks under its own.
 module=$(dirname "$(readlink -f "$0")")/../../packaging/terraform
 registry=$(TF_CLI_CONFIG_FILE=/dev/null "$tofu" -chdir="$module" providers -no-color |
   sed -n 's|.*provider\[\(.*\)/hashicorp/external\].*|\1|p')

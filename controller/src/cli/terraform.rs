@@ -1,8 +1,14 @@
 //! The other half of `packaging/terraform`, so that the module needs no shell and no `jq`.
 //!
-//! Data sources get a JSON map of strings on standard input, and must print nothing but another. They change nothing.
+//! Data sources get a JSON map of strings on standard input, and must print nothing but another. They change nothing in
+//! the cluster.
 
-use std::{collections::BTreeMap, env, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -20,6 +26,8 @@ use crate::{
     nodeset,
 };
 
+const FILE_PREFIX: &str = "muster-user-data-";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Data source: the names that nodesets stand for
@@ -28,8 +36,16 @@ pub enum Command {
     Check,
     /// Data source: which state this is
     Identity,
+    /// Data source: which state this is, or why it cannot be reached
+    Probe,
     /// Data source: user data and exports
-    Read,
+    Read {
+        /// Put the user data in a private temporary file, and give its path
+        #[arg(long)]
+        user_data_in_file: bool,
+    },
+    /// Data source: removes the file that `read` made
+    Erase,
     /// Provisioner: the first apply, which removes no enrolled node
     Adopt {
         #[arg(long)]
@@ -50,7 +66,12 @@ pub async fn run(target: &Target, command: Command) -> Result<()> {
         Command::Names => names()?,
         Command::Check => check(target).await?,
         Command::Identity => json!({"identity": identity(target).await?}),
-        Command::Read => read(target).await?,
+        Command::Probe => match identity(target).await {
+            Ok(identity) => json!({"identity": identity, "failure": ""}),
+            Err(error) => json!({"identity": "", "failure": format!("{error:#}")}),
+        },
+        Command::Read { user_data_in_file } => read(target, user_data_in_file).await?,
+        Command::Erase => erase()?,
         Command::Adopt { create } => return store(target, create, false).await,
         Command::Apply => return store(target, false, true).await,
         Command::Release { request_id, node } => return release(target, node, request_id).await,
@@ -84,11 +105,11 @@ async fn check(target: &Target) -> Result<Value> {
     #[derive(serde::Deserialize)]
     struct Query {
         inventory: String,
-        create: String,
+        create: Option<String>,
     }
     let Query { inventory, create } = query()?;
     let (source, _) = load(&inventory)?;
-    if create != "true" {
+    if create.is_some_and(|create| create != "true") {
         identity(target).await?;
     }
     let files = source.files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
@@ -107,7 +128,7 @@ async fn identity(target: &Target) -> Result<String> {
     Ok(target.call(async |client| client.get_identity(Nothing {}).await).await?.text)
 }
 
-async fn read(target: &Target) -> Result<Value> {
+async fn read(target: &Target, user_data_in_file: bool) -> Result<Value> {
     let work = target.with(async |client| {
         let mut user_data = BTreeMap::new();
         let mut items = client.get_user_data(Selection::default()).await?.into_inner();
@@ -115,13 +136,39 @@ async fn read(target: &Target) -> Result<Value> {
             user_data.insert(item.name, item.text);
         }
         let request = ExportRequest { format: ExportFormat::TerraformData.into(), ..ExportRequest::default() };
-        Ok(json!({
-            "user_data": serde_json::to_string(&user_data)?,
+        let exports = json!({
             "known_hosts": client.export_known_hosts(Nothing {}).await?.into_inner().text,
             "terraform_data": client.export(request).await?.into_inner().text,
-        }))
+        });
+        Ok((serde_json::to_string(&user_data)?, exports))
     });
-    work.await
+    let (user_data, mut answer) = work.await?;
+    if user_data_in_file {
+        let file = private_file(&user_data).context("write the user data to a temporary file")?;
+        answer["user_data_file"] = serde_json::to_value(file)?;
+    } else {
+        answer["user_data"] = user_data.into();
+    }
+    Ok(answer)
+}
+
+fn private_file(text: &str) -> Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix(FILE_PREFIX).tempfile()?;
+    file.write_all(text.as_bytes())?;
+    Ok(file.keep()?.1)
+}
+
+fn erase() -> Result<Value> {
+    #[derive(serde::Deserialize)]
+    struct Query {
+        file: PathBuf,
+    }
+    let Query { file } = query()?;
+    if !file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FILE_PREFIX.as_bytes())) {
+        bail!(bad_input(format!("{} is not a file that `muster terraform read` made", file.display())));
+    }
+    fs::remove_file(&file).with_context(|| format!("remove {}", file.display()))?;
+    Ok(json!({}))
 }
 
 /// A provisioner has no standard input, and Linux limits each variable to 128 KiB.
@@ -162,5 +209,6 @@ async fn release(target: &Target, name: String, request_id: String) -> Result<()
         let outcome = client.reset(ResetRequest { selection, new_token: false, request_id }).await?.into_inner();
         Ok(if outcome.nodes.is_empty() { outcome.notes.join("\n") } else { format!("{name} is armed again") })
     });
-    work.await.map(note)
+    let cure = "if the controller is gone for good, `terraform state rm module.machines` lets `destroy` go on";
+    work.await.map(note).with_context(|| format!("reset {name} ({cure})"))
 }

@@ -17,5 +17,6 @@ fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
+const INSTALL_TERRAFORM: &str = "tests/lab/opentofu.sh";
 const ADMIN: &str =
     "{user: ops, ssh_keys: ['ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIoTnpO+M9VGz3lqBiaSAdacLTrzCRHRlNnge0Ul823b']}";

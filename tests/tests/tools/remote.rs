@@ -24,4 +24,9 @@ impl Remote {
             url: format!("ssh://localhost{}", cluster.path("state").display()),
         })
     }
+
+    /// As if the machine had gone.
+    pub fn cut(cluster: &Cluster) -> Result<()> {
+        Ok(fs::write(cluster.path("ssh"), "#!/bin/sh\necho 'ssh: connect to host: No route to host' >&2\nexit 255\n")?)
+    }
 }

@@ -1,11 +1,11 @@
-//! OpenTofu runs the module through a cluster's life.
+//! OpenTofu runs the module through a cluster's life. In `long_clouds`, HashiCorp's Terraform does.
 
 use std::fs;
 
 use anyhow::{Context, Result};
 use muster_tests::{
     command::Run,
-    sandbox::{Machine, assert_has},
+    sandbox::{Machine, RawNode, assert_has},
 };
 use serde_json::json;
 
@@ -62,6 +62,7 @@ fn no_edit_replaces_a_machine_and_no_plan_changes_anything() -> Result<()> {
     root.set("filler", json!(std::iter::repeat_with(fastrand::alphanumeric).take(200_000).collect::<String>()))?;
     root.exits(2, "plan -detailed-exitcode -out=saved")?;
     assert_eq!(cluster.json("status")?["generation"], 1);
+    root.exits(0, "show saved")?;
     root.apply("saved")?;
     let (second, later_vms) = (root.output("muster")?, root.output("vms")?);
     for name in ["gate1", "w1", "burst"] {
@@ -160,6 +161,59 @@ fn a_runner_needs_only_a_way_to_the_controller() -> Result<()> {
     root.command(&format!("apply -auto-approve {REPLACE}")).env("PATH", &path).run()?;
     boot(&root, "w1")?.converge()?;
     assert!(!root.cluster.path("none").exists());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OpenTofu: run make test as root"]
+fn only_a_destroy_goes_on_when_the_controller_is_gone() -> Result<()> {
+    let mut root = root()?;
+    root.apply("")?;
+    let Remote { path, url } = Remote::of(&root.cluster)?;
+    root.environment.push(("PATH", path));
+    root.set("controller", json!(url))?;
+    root.set("create", json!(false))?;
+    root.apply("")?;
+    let outputs = root.output("muster")?;
+
+    Remote::cut(&root.cluster)?;
+    for command in ["plan", "plan -var=create=true", "apply -auto-approve -var=motd=edited"] {
+        assert_has(&root.exits(1, command)?, "No route to host");
+    }
+    assert_has(&root.exits(1, "apply -auto-approve -refresh-only")?, "No route to host");
+    assert_eq!(root.output("muster")?, outputs);
+    assert_has(&root.exits(1, "destroy -auto-approve")?, "state rm module.machines");
+    root.exits(0, "state rm module.machines")?;
+    root.exits(0, "destroy -auto-approve")?;
+    assert_eq!(root.exits(0, "state list")?, "");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs OpenTofu: run make test as root"]
+fn state_from_the_first_release_keeps_its_machines() -> Result<()> {
+    let root = root()?;
+    root.use_first_release()?;
+    root.command("apply -auto-approve").run()?;
+    let (outputs, vms) = (root.output("muster")?, root.output("vms")?);
+    let token = RawNode::new(&root.cluster, "w1")?.settings.token.expose().clone();
+    assert_has(&root.command("show").text()?, &token);
+
+    root.use_this_release()?;
+    root.init()?;
+    root.exits(0, "plan -detailed-exitcode")?;
+    // An edit puts off the reads, whose old results are still in the state.
+    root.exits(0, "plan -var=motd=edited")?;
+    assert_has(&root.apply("")?, "0 added, 0 changed, 0 destroyed");
+    assert_eq!((root.output("muster")?, root.output("vms")?), (outputs, vms.clone()));
+    assert!(!root.exits(0, "show")?.contains(&token));
+
+    root.cluster.ok("reset w1 --new-token")?;
+    root.apply(r#"-target=terraform_data.vm -replace=module.muster.terraform_data.user_data["w1"]"#)?;
+    root.apply("")?;
+    assert_eq!(root.output("muster")?["user_data"]["w1"], root.cluster.ok("user-data w1")?);
+    let later = root.output("vms")?;
+    assert!(later["gate1"] == vms["gate1"] && later["w1"] != vms["w1"]);
     Ok(())
 }
 

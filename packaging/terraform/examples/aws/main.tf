@@ -50,6 +50,9 @@ module "machines" {
   source  = "../../machines"
   command = module.muster.command
   ids     = { for name, machine in aws_instance.node : name => machine.id }
+
+  # A destroy resets each node through the bastion, which must keep its address until then.
+  depends_on = [aws_eip_association.bastion]
 }
 
 output "known_hosts" {

@@ -25,6 +25,12 @@ resource "google_compute_address" "bastion" {
   region = var.region
 }
 
+# Google changes metadata in place, and cloud-init runs once. So new user data has to replace the machine.
+resource "terraform_data" "user_data" {
+  for_each         = local.roles
+  triggers_replace = nonsensitive(sha256(module.muster.user_data[each.key]))
+}
+
 # Its `id` is a path that a replacement has too, so the `machines` module gets `instance_id`.
 resource "google_compute_instance" "node" {
   for_each     = local.roles
@@ -50,5 +56,9 @@ resource "google_compute_instance" "node" {
         nat_ip = access_config.value
       }
     }
+  }
+
+  lifecycle {
+    replace_triggered_by = [terraform_data.user_data[each.key]]
   }
 }

@@ -32,6 +32,11 @@ resource "openstack_networking_floatingip_v2" "bastion" {
   port_id = openstack_networking_port_v2.node["bastion1"].id
 }
 
+# The provider would rebuild a machine from a new image under its old `id`, and the `machines` module would not notice.
+resource "terraform_data" "image" {
+  triggers_replace = var.image
+}
+
 resource "openstack_compute_instance_v2" "node" {
   for_each    = local.roles
   name        = each.key
@@ -41,5 +46,9 @@ resource "openstack_compute_instance_v2" "node" {
 
   network {
     port = openstack_networking_port_v2.node[each.key].id
+  }
+
+  lifecycle {
+    replace_triggered_by = [terraform_data.image]
   }
 }
