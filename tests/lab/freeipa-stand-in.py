@@ -2,7 +2,7 @@
 
 Stands in for a FreeIPA server, as far as a host's first keytab: the JSON-RPC calls on hosts, and the two LDAP
 extended operations of an enrolment. It has no KDC and no directory. Hosts are kept in the JSON file HOSTS, and each
-request is logged on stdout.
+request is logged on stdout. The file HOSTS.refusal, with a reason and a message, refuses the next login.
 """
 
 import json
@@ -74,14 +74,21 @@ class Web(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def refuse(self, reason, message):
+        self.answer(401, [("X-IPA-Rejection-Reason", reason)], f"<p>\n<strong>{message}</strong>\n</p>".encode())
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         if not self.headers.get("Referer", "").startswith(f"https://{self.headers['Host']}/ipa"):
             return self.answer(400)
         if self.path == "/ipa/session/login_password":
+            if (refusal := Path(hosts_file + ".refusal")).exists():
+                reason, message = refusal.read_text().splitlines()
+                refusal.unlink()
+                return self.refuse(reason, message)
             if parse_qs(body) != {"user": [user], "password": [password]}:
                 log("login refused")
-                return self.answer(401, [("X-IPA-Rejection-Reason", "invalid-password")])
+                return self.refuse("invalid-password", "kinit: Password incorrect while getting initial credentials")
             return self.answer(200, [("Set-Cookie", COOKIE + ";path=/ipa;httponly;secure;")])
         if self.path != "/ipa/session/json" or self.headers["Cookie"] != COOKIE:
             return self.answer(401)

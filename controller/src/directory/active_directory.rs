@@ -16,6 +16,7 @@ const ENABLED: &str = "4096";
 const DISABLED: &str = "4098";
 
 // LDAP result codes.
+const CONSTRAINT_VIOLATION: u32 = 19;
 const NO_SUCH_OBJECT: u32 = 32;
 const INSUFFICIENT_ACCESS: u32 = 50;
 
@@ -102,9 +103,21 @@ impl ActiveDirectory {
             0 => Ok(()),
             NO_SUCH_OBJECT => bail!("{container} does not exist on {server}; check `directory.ou`"),
             INSUFFICIENT_ACCESS => bail!("rights: {user} may not {operation} in {container}"),
+            CONSTRAINT_VIOLATION if is_about_names(&text) => bail!(
+                "rights: {server} lets {user} give a computer only the DNS name COMPUTER.DOMAIN, and so cannot \
+                 {operation}. Let {user} write dNSHostName and servicePrincipalName on the computers in {container}. \
+                 If only the domain differs, it is enough to add the cluster's to msDS-AllowedDNSSuffixes ({})",
+                plain_text(&text, 200)
+            ),
             _ => bail!("{operation} on {server}: LDAP error {code}: {}", plain_text(&text, 300)),
         }
     }
+}
+
+/// A name that another account has is a violation too, with the code 21C7, and rights do not cure it.
+fn is_about_names(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    ["hostname", "serviceprincipalname", "spn"].iter().any(|name| text.contains(name)) && !text.contains("000021c7")
 }
 
 fn attribute(name: &'static str, values: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Attribute {

@@ -17,7 +17,7 @@ use tokio_rustls::TlsConnector;
 use super::{
     Computer, foreign,
     network::{self, CALL_TIMEOUT},
-    wrong_password,
+    refusal::Refusal,
 };
 use crate::inventory::Joinable;
 
@@ -67,7 +67,12 @@ impl FreeIpa {
         if response.status() == StatusCode::UNAUTHORIZED
             && let Some(reason) = header_text(response.headers(), "x-ipa-rejection-reason")
         {
-            return Err(wrong_password(server, &join.account, reason));
+            let page = String::from_utf8_lossy(response.body());
+            let said = page.find("kinit: ").and_then(|start| page[start..].split(['<', '\n']).next()).unwrap_or(reason);
+            return Err(match Refusal::of_freeipa(reason, &page) {
+                Some(refusal) => refusal.error(server, &join.account, said),
+                None => anyhow!("{server} could not log {} in: {}", ipa.user, plain_text(said, 300)),
+            });
         }
         ensure!(response.status().is_success(), "log in to {server}: {}", response.status());
         let cookies = response.headers().get_all(header::SET_COOKIE).iter();

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::{
     network::{self, CALL_TIMEOUT},
+    refusal::Refusal,
     sealed::Sealed,
-    wrong_password,
 };
 use crate::inventory::Joinable;
 
@@ -66,7 +66,9 @@ impl Ldap {
         let bound = ldap.with_timeout(CALL_TIMEOUT).simple_bind(&user, password.expose()).await;
         match bound.map_err(|error| anyhow!("reachability: {server} did not answer the bind ({error})"))? {
             result if result.rc == 0 => Ok(Self::Tls(ldap)),
-            result if result.rc == INVALID_CREDENTIALS => Err(wrong_password(server, &join.account, &result.text)),
+            result if result.rc == INVALID_CREDENTIALS => {
+                Err(Refusal::of_bind(&result.text).error(server, &join.account, &result.text))
+            }
             result => bail!("bind to {server}: {result}"),
         }
     }

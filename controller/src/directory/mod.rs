@@ -8,24 +8,17 @@ mod discovery;
 mod freeipa;
 mod ldap;
 mod network;
+mod refusal;
 mod sealed;
 
 use anyhow::{Result, bail};
 pub use computer_name::computer_name;
 use muster_proto::{ComputerName, DnsName, Secret};
 pub use network::connect;
+pub use refusal::WrongPassword;
 
 use self::{active_directory::ActiveDirectory, freeipa::FreeIpa, ldap::Ldap};
-use crate::inventory::{JoinAccount, Joinable};
-
-/// Trying again would only lock the account out.
-#[derive(Debug, thiserror::Error)]
-#[error("{server} refused the password of {user}: {reason}")]
-pub struct WrongPassword {
-    server: DnsName,
-    user: String,
-    reason: String,
-}
+use crate::inventory::Joinable;
 
 pub struct Computer {
     pub name: ComputerName,
@@ -111,11 +104,6 @@ impl Connection {
             Session::FreeIpa(session) => session.time_ms,
         }
     }
-}
-
-fn wrong_password(server: &DnsName, account: &JoinAccount, reason: &str) -> anyhow::Error {
-    let reason = muster_proto::plain_text(reason, 200);
-    WrongPassword { server: server.clone(), user: account.user.to_string(), reason }.into()
 }
 
 fn foreign(name: &str) -> anyhow::Error {

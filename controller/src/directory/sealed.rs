@@ -19,21 +19,12 @@ use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 use super::{
     ldap::{Attribute, Entry, Reply},
     network::{self, CALL_TIMEOUT},
-    wrong_password,
+    refusal::Refusal,
 };
 use crate::inventory::JoinAccount;
 
 const INSTALL: &str = "install krb5-user, ldap-utils and libsasl2-modules-gssapi-mit on the controller's machine \
                        (on RHEL: krb5-workstation, openldap-clients and cyrus-sasl-gssapi)";
-/// How `kinit` says that the password is wrong or expired, or that the account is locked or unknown.
-const REFUSALS: [&str; 6] = [
-    "Password incorrect",
-    "Preauthentication failed",
-    "Cannot read password",
-    "has expired",
-    "credentials have been revoked",
-    "not found in Kerberos database",
-];
 
 pub struct Sealed {
     server: DnsName,
@@ -66,11 +57,11 @@ impl Sealed {
         let output = sealed.run("kinit", &arguments, format!("{}\n", password.expose())).await?;
         match complaint(&output) {
             _ if output.status.success() => {}
-            said if REFUSALS.iter().any(|sign| said.contains(sign)) => {
-                return Err(wrong_password(server, account, &said));
-            }
             said if said.contains("Clock skew") => bail!("clock: the controller's is too far from that of {server}"),
-            said => bail!("log in to {server} with Kerberos: {said}"),
+            said => match Refusal::of_kinit(&said) {
+                Some(refusal) => return Err(refusal.error(server, account, &said)),
+                None => bail!("log in to {server} with Kerberos: {said}"),
+            },
         }
         // A server that gives tickets and takes none must not keep the next from being tried.
         sealed

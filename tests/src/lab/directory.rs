@@ -16,6 +16,7 @@ pub const DOMAIN: &str = "lab.test";
 pub const DC_NAME: &str = "dc1";
 pub const LOGIN_GROUP: &str = "Lab Users";
 const NODES_OU: &str = "OU=Nodes,DC=lab,DC=test";
+const COMPUTER_CLASS: &str = "bf967a86-0de6-11d0-a285-00aa003049e2";
 const TLS: &str = "dc/private/tls";
 const DAEMON: &str = "samba";
 
@@ -65,6 +66,24 @@ fn serve(lab: &Lab, samba: &[&str]) -> Result<()> {
 pub fn add_record(lab: &Lab, name: &str, address: Ipv4Addr) -> Result<()> {
     samba_tool(lab, &["dns", "add", &HOST_ADDRESS.to_string(), DOMAIN, name, "A", &address.to_string()])
         .args(["--username", ADMINISTRATOR.name, "--password", ADMINISTRATOR.password])
+        .run()
+}
+
+/// As an administrator does when someone leaves. The user stays in their groups.
+pub fn disable_user(lab: &Lab, account: &Account) -> Result<()> {
+    samba_tool(lab, &["user", "disable", account.name]).run()
+}
+
+pub fn enable_user(lab: &Lab, account: &Account) -> Result<()> {
+    samba_tool(lab, &["user", "enable", account.name]).run()
+}
+
+/// Makes changes, given as LDIF, as the domain's administrator.
+pub fn modify(lab: &Lab, ldif: &str) -> Result<()> {
+    (lab.network().command("ldapmodify").env("LDAPTLS_CACERT", ca_certificate(lab)))
+        .args(["-x", "-H", &format!("ldaps://{DC_NAME}.{DOMAIN}")])
+        .args(["-D", &format!("{}@{DOMAIN}", ADMINISTRATOR.name), "-w", ADMINISTRATOR.password])
+        .input(ldif)?
         .run()
 }
 
@@ -155,9 +174,17 @@ fn add_accounts(lab: &Lab) -> Result<()> {
     samba_tool(lab, &["group", "addmembers", LOGIN_GROUP, MEMBER.name]).run()?;
     samba_tool(lab, &["ou", "add", NODES_OU]).run()?;
 
-    const COMPUTER_CLASS: &str = "bf967a86-0de6-11d0-a285-00aa003049e2";
+    grant_joiner(lab, &format!("OA;CI;CC;{COMPUTER_CLASS};"))
+}
+
+/// Lets the joiner write any attribute of the computers in the nodes' OU.
+pub fn let_joiner_write_computers(lab: &Lab) -> Result<()> {
+    grant_joiner(lab, &format!("OA;CIIO;WP;;{COMPUTER_CLASS}"))
+}
+
+/// `entry` is one of an access list in SDDL, less its trustee.
+fn grant_joiner(lab: &Lab, entry: &str) -> Result<()> {
     let joiner = samba_tool(lab, &["user", "show", JOINER.name, "--attributes=objectSid"]).text()?;
     let sid = joiner.lines().find_map(|line| line.strip_prefix("objectSid: ")).context("find the joiner's SID")?;
-    let may_create_computers = format!("(OA;CI;CC;{COMPUTER_CLASS};;{sid})");
-    samba_tool(lab, &["dsacl", "set", "--objectdn", NODES_OU, "--sddl", &may_create_computers]).run()
+    samba_tool(lab, &["dsacl", "set", "--objectdn", NODES_OU, "--sddl", &format!("({entry};{sid})")]).run()
 }

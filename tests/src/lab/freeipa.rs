@@ -25,6 +25,11 @@ pub fn start(lab: &Lab, hosts: &Value) -> Result<()> {
     lab.daemons().wait_until(NAME, "the stand-in listens", || lab.network().listens_on(443))
 }
 
+/// `reason` goes in the header `X-IPA-Rejection-Reason`, and `said` on the page.
+pub fn refuse_next_login(lab: &Lab, reason: &str, said: &str) -> Result<()> {
+    Ok(fs::write(lab.path(format!("{HOSTS}.refusal")), format!("{reason}\n{said}"))?)
+}
+
 pub fn hosts(lab: &Lab) -> Result<Value> {
     Ok(serde_json::from_slice(&fs::read(lab.path(HOSTS))?)?)
 }

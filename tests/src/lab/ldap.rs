@@ -12,6 +12,8 @@ use crate::command::Run;
 
 const NAME: &str = "ldap";
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 3);
+const MANAGER: &str = "cn=manager,dc=lab,dc=test";
+const MANAGER_PASSWORD: &str = "M4nages-the-tree";
 /// May read everything but passwords. Anonymous clients see only `ou=public`.
 pub const READER: Account = Account { name: "cn=reader,dc=lab,dc=test", password: "read #only; $1 = \"x\"" };
 /// Lives in `ou=public`, in the group `visitors`.
@@ -24,11 +26,12 @@ pub fn start(lab: &Lab) -> Result<()> {
     let schemas =
         ["core", "cosine", "nis"].map(|schema| format!("include /etc/ldap/schema/{schema}.schema\n")).concat();
     let settings = format!(
-        "{schemas}moduleload back_mdb\nTLSCertificateFile {}\nTLSCertificateKeyFile {}\nsecurity tls=1\n\
+        "{schemas}moduleload back_mdb\nmoduleload ppolicy\nTLSCertificateFile {}\nTLSCertificateKeyFile {}\nsecurity tls=1\n\
          database mdb\nsuffix dc=lab,dc=test\ndirectory {}\n\
+         rootdn {MANAGER}\nrootpw {MANAGER_PASSWORD}\n\
          access to attrs=userPassword by * auth\n\
          access to dn.subtree=ou=public,dc=lab,dc=test by * read\n\
-         access to * by users read\n",
+         access to * by users read\noverlay ppolicy\n",
         certificate.display(),
         key.display(),
         database.display()
@@ -46,6 +49,17 @@ pub fn start(lab: &Lab) -> Result<()> {
     })
 }
 
+/// Sets an attribute of a user in `ou=staff`, or with no value removes it.
+pub fn set(lab: &Lab, account: &Account, attribute: &str, value: Option<&str>) -> Result<()> {
+    let value = value.map(|value| format!("{attribute}: {value}\n")).unwrap_or_default();
+    let ldif =
+        format!("dn: uid={},ou=staff,dc=lab,dc=test\nchangetype: modify\nreplace: {attribute}\n{value}", account.name);
+    (lab.network().command("ldapmodify").env("LDAPTLS_CACERT", directory::ca_certificate(lab)))
+        .args(["-x", "-H", "ldaps://ldap.lab.test", "-D", MANAGER, "-w", MANAGER_PASSWORD])
+        .input(&ldif)?
+        .run()
+}
+
 pub fn stop(lab: &Lab) -> Result<()> {
     lab.daemons().stop(NAME)
 }
@@ -53,7 +67,8 @@ pub fn stop(lab: &Lab) -> Result<()> {
 fn entries() -> String {
     let user = |Account { name, password }: &Account, unit: &str, id: u32| {
         format!(
-            "dn: uid={name},ou={unit},dc=lab,dc=test\nobjectClass: account\nobjectClass: posixAccount\nuid: {name}\n\
+            "dn: uid={name},ou={unit},dc=lab,dc=test\nobjectClass: account\nobjectClass: posixAccount\n\
+             objectClass: shadowAccount\nuid: {name}\n\
              cn: {name}\nuidNumber: {id}\ngidNumber: {id}\nhomeDirectory: /home/{unit}/{name}\nuserPassword: {password}\n"
         )
     };

@@ -1,7 +1,7 @@
 //! Two nodes with long names, in a domain whose first server is dead and whose second has not heard of them.
 
 use std::net::Ipv4Addr;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use muster_tests::command::{Run, eventually};
@@ -39,9 +39,10 @@ fn nodes_join_and_stay_joined() -> Result<()> {
             site::wait(lab, "genomics-compute-[001-002]")?;
             let stale = first.sudo("adcli testjoin --domain lab.test --domain-controller dc2.lab.test 2>&1 || true")?;
             ensure!(stale.contains("not found in Kerberos database"), "the stale server said {stale}");
-            Ok(())
+            first.sudo("grep -x 'ad_server = dc1.lab.test, dc0.lab.test, dc2.lab.test' /etc/sssd/sssd.conf").map(drop)
         })?;
         stage("names that share 15 characters both work", || long_names_work(&first, &second))?;
+        stage("a key opens nothing once its user is disabled, expired or out of a nested group", || keys(lab, &first))?;
         stage("a user in no login group is refused", || {
             directory::check_password(lab, &OUTSIDER)?;
             site::is_refused_by_group(&first, &OUTSIDER)
@@ -52,13 +53,17 @@ fn nodes_join_and_stay_joined() -> Result<()> {
             Ok(())
         })?;
         stage("the join needs neither reverse DNS nor the join password", || join_needs_little(&first))?;
-        stage("a rotated password and a silent domain cause no rejoin", || keytab_is_kept(lab, &first))?;
+        stage("an old password is renewed, and a silent domain causes no rejoin", || keytab_is_kept(lab, &first))?;
         stage("a rejected keytab causes a rejoin", || rejoins_when_rejected(lab, &first))?;
         stage("a rebuilt node rejoins and corrects its DNS record", || rebuild(lab, &first, &second))?;
         stage("a group that is dropped loses its logins", || {
             site::apply(lab, &inventory("HPC Admins"))?;
             site::wait(lab, "genomics-compute-[001-002]")?;
-            site::is_refused_by_group(&first, &MEMBER)
+            site::is_refused_by_group(&first, &MEMBER)?;
+            // The directory is away, and the cache answers.
+            first.sudo("systemctl kill --kill-who=main --signal=USR1 sssd")?;
+            site::log_in(&first, &SUDOER, "true")?;
+            site::is_refused(&first, &MEMBER)
         })
     })
 }
@@ -88,22 +93,54 @@ fn long_names_work(first: &Container, second: &Container) -> Result<()> {
     Ok(())
 }
 
+fn keys(lab: &Lab, node: &Container) -> Result<()> {
+    let tool = |arguments: &[&str]| samba_tool(lab, arguments).run();
+    let key = |is_admitted| site::until_key(node, &OUTSIDER, is_admitted);
+    site::give_key(lab, node, &OUTSIDER)?;
+    key(false)?;
+    tool(&["group", "add", "Guests of the Lab"])?;
+    tool(&["group", "addmembers", LOGIN_GROUP, "Guests of the Lab"])?;
+    tool(&["group", "addmembers", "Guests of the Lab", OUTSIDER.name])?;
+    key(true)?;
+    // sssd would trust its cache for a user who is logged in.
+    let mut ssh = node.ssh().option("PreferredAuthentications=publickey").as_user(&OUTSIDER);
+    let mut session = ssh.arg("cat").stdin(Stdio::piped()).spawn()?;
+    node.wait_until("the user has a session", "pgrep --uid bob --exact cat")?;
+    site::log_in(node, &OUTSIDER, "true")?;
+    directory::disable_user(lab, &OUTSIDER)?;
+    key(false)?;
+    session.wait()?;
+    directory::enable_user(lab, &OUTSIDER)?;
+    key(true)?;
+    tool(&["user", "setexpiry", OUTSIDER.name, "--days=0"])?;
+    key(false)?;
+    tool(&["user", "setexpiry", OUTSIDER.name, "--noexpiry"])?;
+    key(true)?;
+    // The group's list of members is in sssd's cache, and must not outlive the membership.
+    node.sudo("getent group 'lab users@lab.test' | grep bob")?;
+    tool(&["group", "removemembers", "Guests of the Lab", OUTSIDER.name])?;
+    key(false)?;
+    // The tool that owns the file must leave the check in it.
+    node.sudo("DEBIAN_FRONTEND=noninteractive pam-auth-update --package; grep pam_listfile /etc/pam.d/common-account")?;
+    Ok(())
+}
+
 fn join_needs_little(node: &Container) -> Result<()> {
     let reverse = node.sudo("dig +short -x 10.77.0.1 @10.77.0.1 || true")?;
     ensure!(!reverse.contains("dc1"), "the domain has reverse DNS: {reverse}");
     let holds = |text| Command::new("grep").args(["-rqF", "-D", "skip", text]).arg(node.changes()).outcome();
-    ensure!(holds("simple_allow_groups")?.status.success(), "the search finds nothing at all");
+    ensure!(holds("ldap_sasl_authid")?.status.success(), "the search finds nothing at all");
     ensure!(holds(JOINER.password)?.status.code() == Some(1), "the join account's password is on the node");
     Ok(())
 }
 
 fn keytab_is_kept(lab: &Lab, node: &Container) -> Result<()> {
     let joined = node.sudo(READ_KEYTAB)?;
-    // As sssd does it every 30 days.
-    let update = "adcli update --domain lab.test --domain-controller dc1.lab.test --computer-password-lifetime=0";
-    node.sudo(&format!("{update} --host-fqdn {}", node.machine.fqdn()))?;
+    node.sudo("touch --date='-30 days -1 hour' /etc/krb5.keytab")?;
+    node.converge()?;
     let rotated = node.sudo(READ_KEYTAB)?;
     ensure!(rotated != joined, "the password did not rotate");
+    node.sudo("test $(klist -k | awk '/@/ {print $1}' | sort -u | wc -l) = 2")?;
     node.changes_nothing()?;
 
     node.sudo(

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use muster_tests::command::{Run, eventually};
 use muster_tests::lab::directory::{self, Account, JOINER, samba_tool};
 use muster_tests::lab::{Lab, stage};
@@ -48,6 +48,9 @@ fn the_controller_manages_accounts_with_care() -> Result<()> {
                 apply(OU, "1-2")
             })?;
             stage(&format!("{way}: a wrong password is tried once"), || wrong_password(lab, &nodes))?;
+            stage(&format!("{way}: a lockout and an expired password are named, and end by themselves"), || {
+                passing_refusals(lab, &nodes[0])
+            })?;
             stage(&format!("{way}: a foreign account is left alone"), || {
                 let before = attribute(lab, "computer", "taken", "uSNChanged")?;
                 site::is_denied(lab, &taken, "exists and is not this node's")?;
@@ -59,6 +62,7 @@ fn the_controller_manages_accounts_with_care() -> Result<()> {
             })?;
         }
         stage("a server that cannot be used is explained", || unusable_servers(lab, &taken))?;
+        stage("a DNS name that the domain will not validate is named, with its cure", || unvalidated_name(lab))?;
         stage("hundreds join at once, a few at a time", || crowd(lab))
     })
 }
@@ -78,6 +82,40 @@ fn wrong_password(lab: &Lab, nodes: &[RawNode; 2]) -> Result<()> {
     ensure!(count == "1", "the domain saw {count} wrong passwords");
     lab.controller().set_secret("join_password", JOINER.password)?;
     site::ticket(lab, &nodes[0]).map(drop)
+}
+
+fn passing_refusals(lab: &Lab, node: &RawNode) -> Result<()> {
+    for _ in 0..3 {
+        ensure!(directory::check_password(lab, &Account { password: "someone's-guess", ..JOINER }).is_err());
+    }
+    site::is_denied(lab, node, "joiner is locked or disabled")?;
+    samba_tool(lab, &["user", "unlock", JOINER.name]).run()?;
+    site::ticket(lab, node)?;
+    let last_set = |value| {
+        let change = format!("changetype: modify\nreplace: pwdLastSet\npwdLastSet: {value}\n");
+        directory::modify(lab, &format!("dn: CN=joiner,CN=Users,DC=lab,DC=test\n{change}"))
+    };
+    last_set(0)?;
+    site::is_denied(lab, node, "that of joiner has expired")?;
+    last_set(-1)?;
+    site::ticket(lab, node).map(drop)
+}
+
+/// Samba validates the name when it is changed. A hardened Windows does so when the account is made, too.
+fn unvalidated_name(lab: &Lab) -> Result<()> {
+    let name = "a-name-too-long-for-netbios";
+    site::apply(lab, &inventory(&format!("{TLS}, {OU}"), &format!("taken,{name}")))?;
+    let node = site::enrol(lab, name)?;
+    site::ticket(lab, &node)?;
+    let listed = samba_tool(lab, &["computer", "list", "--full-dn"]).text()?;
+    let dn = listed.lines().find(|dn| dn.starts_with("CN=A-NAME")).context("find the account")?;
+    directory::modify(
+        lab,
+        &format!("dn: {dn}\nchangetype: modify\nreplace: dNSHostName\ndNSHostName: old.lab.test\n"),
+    )?;
+    site::is_denied(lab, &node, "Let joiner write dNSHostName and servicePrincipalName")?;
+    directory::let_joiner_write_computers(lab)?;
+    site::ticket(lab, &node).map(drop)
 }
 
 fn cleanup(lab: &Lab, way: &str, nodes: &[RawNode; 2], remove_second: impl Fn() -> Result<()>) -> Result<()> {

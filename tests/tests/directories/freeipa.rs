@@ -39,6 +39,17 @@ fn hosts_are_added_and_the_client_gets_its_keys() -> Result<()> {
             ensure!(count("login refused")? == 1);
             lab.controller().set_secret("join_password", JOINER.password)
         })?;
+        stage("other refusals are named, and stop nothing", || {
+            for (reason, said, cause) in [
+                ("invalid-password", "kinit: Cannot contact any KDC for realm", "log joiner in: kinit: Cannot contact"),
+                ("user-locked", "kinit: Clients credentials have been revoked", "joiner is locked or disabled"),
+                ("password-expired", "kinit: Cannot read password", "that of joiner has expired"),
+            ] {
+                freeipa::refuse_next_login(lab, reason, said)?;
+                site::is_denied(lab, &node, cause)?;
+            }
+            Ok(())
+        })?;
         stage("a foreign host and missing rights are named", || {
             site::is_denied(lab, &site::enrol(lab, "taken")?, "exists and is not this node's")?;
             ensure!(host("taken")? == foreign, "the foreign host was changed");
@@ -64,6 +75,18 @@ fn hosts_are_added_and_the_client_gets_its_keys() -> Result<()> {
             );
             Ok(())
         })?;
+        stage("the real installer runs again after it was interrupted", || {
+            let node = lab.container(&NODE);
+            node.sudo(
+                "systemctl stop muster-agent; mkdir -p /etc/ipa /var/lib/ipa-client/sysrestore
+                 printf '[global]\\nrealm = LAB.TEST\\n' >/etc/ipa/default.conf
+                 printf '[installation]\\ncomplete = False\\n' >/var/lib/ipa-client/sysrestore/sysrestore.state
+                 ipa-client-install --uninstall --unattended && exit 1 || test $? = 2
+                 rm /var/log/ipaclient-install.log; systemctl start muster-agent",
+            )?;
+            node.wait_until("it runs", "grep 'Failed to verify that ipa.lab.test' /var/log/ipaclient-install.log")?;
+            node.sudo("rm /var/lib/ipa-client/sysrestore/sysrestore.state").map(drop)
+        })?;
         stage("past an installer that is a stand-in too, the real sssd takes its settings", || {
             let node = lab.container(&NODE);
             node.ssh().as_root("install /dev/stdin /usr/sbin/ipa-client-install").input(INSTALLER)?.run()?;
@@ -74,6 +97,13 @@ fn hosts_are_added_and_the_client_gets_its_keys() -> Result<()> {
                        grep -x 'access_provider = ipa' /etc/sssd/sssd.conf",
             )?;
             node.changes_nothing()?;
+            // The stand-in has no groups to find. By the time the agent looks for one, both checks are in place.
+            site::apply(lab, INVENTORY)?;
+            node.wait_until(
+                "HBAC and the groups must both admit",
+                "grep pam_listfile /etc/pam.d/common-account; grep -x staff@lab.test /etc/security/muster-login-groups
+                 grep -x 'access_provider = ipa' /etc/sssd/sssd.conf",
+            )?;
             site::apply(lab, &INVENTORY.replace("  login1,", "  login1: {}\n  "))?;
             site::wait(lab, NODE.name)?;
             node.sudo("test ! -e /etc/ipa/default.conf; test ! -e /etc/sssd/sssd.conf")

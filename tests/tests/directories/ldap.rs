@@ -5,7 +5,7 @@ use muster_tests::lab::directory::{MEMBER, OUTSIDER};
 use muster_tests::lab::ldap::{self, READER, VISITOR};
 use muster_tests::lab::{Lab, Machine, stage};
 
-use crate::site;
+use crate::{authselect, site};
 
 static NODE: Machine = Machine::container("login1", 21);
 
@@ -41,6 +41,25 @@ fn users_come_from_ldap() -> Result<()> {
             site::is_refused_by_group(&node, &OUTSIDER)?;
             node.changes_nothing()
         })?;
+        stage("a key opens nothing while its user is locked or expired", || {
+            site::give_key(lab, &node, &MEMBER)?;
+            for (attribute, value) in [("pwdAccountLockedTime", "000001010000Z"), ("shadowExpire", "1")] {
+                site::until_key(&node, &MEMBER, true)?;
+                ldap::set(lab, &MEMBER, attribute, Some(value))?;
+                site::until_key(&node, &MEMBER, false)?;
+                ldap::set(lab, &MEMBER, attribute, None)?;
+            }
+            site::until_key(&node, &MEMBER, true)
+        })?;
+        stage("an option that sssd does not know is named, and one that stops it is undone", || {
+            apply(lab, &format!("{working}, sssd_options: {{ldap_shema: rfc2307}}"), "Lab Users")?;
+            reports("failed: `sssd_options` has ldap_shema")?;
+            apply(lab, &format!("{working}, sssd_options: {{auth_provider: typo}}"), "Lab Users")?;
+            reports("the change was undone")?;
+            site::log_in(&node, &MEMBER, "true")?;
+            apply(lab, &working, "Lab Users")?;
+            site::wait(lab, NODE.name)
+        })?;
         stage("the bind password is in no log and no view", || {
             let views = [lab.controller().text(&["spec", NODE.name])?, node.sudo("journalctl; muster-agent plan")?];
             ensure!(views.iter().all(|text| text.contains("sssd") && !text.contains("#only")));
@@ -60,6 +79,9 @@ fn users_come_from_ldap() -> Result<()> {
             ensure!(node.sudo("cat /etc/sssd/sssd.conf")? == before, "sssd was given settings that do not work");
             site::log_in(&node, &MEMBER, "true")
         })?;
+        apply(lab, &working, "Lab Users")?;
+        site::wait(lab, NODE.name)?;
+        authselect::keeps_the_sites_rules(&node)?;
         stage("an anonymous search works, over StartTLS", || {
             let settings = "base: 'ou=public,dc=lab,dc=test', servers: ['ldap://ldap.lab.test'], ca_file: ca.pem";
             apply(lab, &format!("{settings}, home: /home/%u"), "visitors")?;

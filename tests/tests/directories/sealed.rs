@@ -46,6 +46,7 @@ fn a_node_joins_a_domain_without_tls() -> Result<()> {
             node.sudo(
                 "cd /etc; for file in krb5.keytab sssd/sssd.conf sudoers.d/muster-directory; do test ! -e $file; done",
             )?;
+            node.sudo("test -z \"$(grep pam_listfile /etc/pam.d/common-account)\"")?;
             site::is_refused(&node, &Account { name: "paula@lab.test", ..USER })
         })
     })

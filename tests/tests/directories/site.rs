@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_proto::v1::{JoinTicket, PrepareJoinRequest, node_client::NodeClient};
-use muster_tests::command::{Run, printed};
+use muster_tests::command::{Run, eventually, printed};
 use muster_tests::lab::directory::{self, Account, JOINER};
 use muster_tests::lab::{Container, Lab, ssh};
 use muster_tests::sandbox::{RawNode, block_on};
@@ -64,8 +64,31 @@ pub fn is_refused(node: &Container, account: &Account) -> Result<()> {
 /// A timeout or a wrong password would be refused too, and prove nothing about groups.
 pub fn is_refused_by_group(node: &Container, account: &Account) -> Result<()> {
     is_refused(node, account)?;
-    let denial = format!("journalctl --output cat | grep 'Access denied for user {}'", account.name);
+    let denial = format!("journalctl --output cat | grep 'Refused user {}'", account.name);
     node.sudo(&denial).map(drop).context("the refusal did not come from the access rules")
+}
+
+/// Puts the admin's key in a user's home, which it makes if need be.
+pub fn give_key(lab: &Lab, node: &Container, account: &Account) -> Result<()> {
+    let (name, key) = (account.name, ssh::admin_public_key(lab)?);
+    let script = format!(
+        "home=$(getent passwd {name} | cut -d: -f6); mkdir -p $home/.ssh; echo '{key}' >$home/.ssh/authorized_keys
+         chown -R {name}: $home"
+    );
+    node.sudo(&script).map(drop)
+}
+
+/// Waits for a login by that key to be admitted or refused. sssd reads a user anew once its copy is 5 s old, or
+/// 30 s after a login by password.
+pub fn until_key(node: &Container, account: &Account, is_admitted: bool) -> Result<()> {
+    eventually(&format!("the key of {} is admitted: {is_admitted}", account.name), Duration::from_secs(120), || {
+        let mut ssh = node.ssh().option("PreferredAuthentications=publickey").option("LogLevel=INFO").as_user(account);
+        let login = ssh.arg("true").outcome()?;
+        // A key that sshd does not know gives "Permission denied". PAM's refusal comes after the key was accepted.
+        let by_pam = login.status.code() == Some(255) && printed(&login).contains("Connection closed");
+        ensure!(if is_admitted { login.status.success() } else { by_pam }, "{login:?}");
+        Ok(())
+    })
 }
 
 pub fn enrol(lab: &Lab, name: &str) -> Result<RawNode> {

@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use muster_proto::{DnsName, spec::ActiveDirectory};
+use muster_proto::{
+    DnsName,
+    spec::{ActiveDirectory, Directory},
+};
 
 use super::{
     cause,
     membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, Standing},
-    sssd::{self, Settings},
+    renewal,
+    sssd::Settings,
 };
 use crate::{
     engine::Key,
-    host::{Access, Command, Entry, Host},
+    host::{Access, Command, Entry, Host, clock},
     plan::{Block, Context, Plan, Position},
 };
 
@@ -23,7 +27,9 @@ const TEST_DEADLINE: Duration = Duration::from_secs(45);
 /// adcli says this when a KDC turns the key down, and other things when it cannot ask one.
 const REJECTION: &str = "Couldn't authenticate as machine account";
 
-pub fn plan(plan: &mut Plan, domain: &DnsName, directory: &ActiveDirectory) -> Result<Settings> {
+/// Returns nothing while the node has yet to join.
+pub fn plan(plan: &mut Plan, common: &Directory, directory: &ActiveDirectory) -> Result<Option<Settings>> {
+    let domain = &common.domain;
     let (realm, fqdn, name) = (domain.as_str().to_ascii_uppercase(), plan.spec.fqdn(), &directory.computer_name);
     // Clouds' reverse DNS gives names that no KDC knows.
     let text = format!("[libdefaults]\n    default_realm = {realm}\n    rdns = false\n");
@@ -34,21 +40,31 @@ pub fn plan(plan: &mut Plan, domain: &DnsName, directory: &ActiveDirectory) -> R
 
     let account = format!("{name}$@{realm} {fqdn}");
     let joined = Joined::noted(plan).filter(|joined| joined.account == account && plan.host.exists(KEYTAB));
-    let standing = joined.map_or(Standing::Rejected, |joined| standing(plan.host, domain, directory, &joined.server));
+    let (standing, accepted_by) = match &joined {
+        Some(joined) => standing(plan.host, domain, directory, &joined.server),
+        None => (Standing::Rejected, None),
+    };
+    plan.keep(KEYTAB, false);
     let joins = standing.calls_for_join(plan)?;
-    plan.keep(KEYTAB, joins);
-    if joins {
+    let Some(joined) = joined.as_ref().filter(|_| !joins) else {
         let names = [format!("--computer-name={name}"), format!("--host-fqdn={fqdn}")];
         let (key, domain) = (plan.key.clone(), domain.clone());
         plan.call(format!("join {domain} as {name}"), move |context| {
             let server = join(context, &key, &domain, names)?;
             Joined::note(context, &key, &account, &server)
         });
+        return Ok(None);
+    };
+    if let Some(server) = accepted_by {
+        let update = adcli("update", domain, server).args([format!("--host-fqdn={fqdn}")]).deadline(JOIN_DEADLINE);
+        renewal::plan(plan, common, update)?;
     }
-    Ok(Settings::from([
+    Ok(Some(Settings::from([
+        ("description", joined.description()),
+        (renewal::MAX_AGE, "0".into()),
         ("id_provider", "ad".into()),
         ("ad_domain", domain.to_string()),
-        ("ad_server", sssd::server_list(&directory.servers)),
+        ("ad_server", joined.server_list(&directory.servers, clock::now_ms())),
         ("krb5_realm", realm),
         // The computer's name need not be the start of its hostname.
         ("ad_hostname", fqdn),
@@ -57,21 +73,32 @@ pub fn plan(plan: &mut Plan, domain: &DnsName, directory: &ActiveDirectory) -> R
         // Otherwise the node's DNS record comes up to five minutes late.
         ("dyndns_refresh_interval_offset", "0".into()),
         ("dyndns_update_ptr", "false".into()),
-    ]))
+    ])))
 }
 
-/// Asks the listed servers, or else one that DNS names and the one that the node joined through.
-fn standing(host: &Host, domain: &DnsName, directory: &ActiveDirectory, joined_at: &DnsName) -> Standing {
+/// Asks the listed servers, or else one that DNS names and the one that the node joined through. Also returns the
+/// one that accepted the keytab, where an inner `None` is that of DNS.
+fn standing<'a>(
+    host: &Host,
+    domain: &DnsName,
+    directory: &'a ActiveDirectory,
+    joined_at: &'a DnsName,
+) -> (Standing, Option<Option<&'a DnsName>>) {
     let listed: Vec<_> = directory.servers.iter().map(Some).collect();
     let servers = if listed.is_empty() { vec![None, Some(joined_at)] } else { listed };
-    Standing::of_all(servers.into_iter().map(|server| {
+    let mut accepted_by = None;
+    let standing = Standing::of_all(servers.into_iter().map(|server| {
         let reached = server.map_or(Ok(()), |server| cause::reach(host, server.as_str(), &PORTS));
         match reached.and_then(|()| cause::run(host, "test the join", &adcli("testjoin", domain, server))) {
-            Ok(()) => Standing::Accepted,
+            Ok(()) => {
+                accepted_by = Some(server);
+                Standing::Accepted
+            }
             Err(error) if error.to_string().contains(REJECTION) => Standing::Rejected,
             Err(error) => Standing::Unknown(format!("{error:#}")),
         }
-    }))
+    }));
+    (standing, accepted_by)
 }
 
 fn adcli(verb: &str, domain: &DnsName, server: Option<&DnsName>) -> Command {

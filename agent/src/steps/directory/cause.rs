@@ -24,6 +24,9 @@ const SIGNS: [(&str, &str); 9] = [
     ("Cannot contact any KDC", "reachability"),
 ];
 
+const SERVER_2025: &str = "; early builds of Windows Server 2025 answer a change of password so: update that server, \
+                           or put an older one first in `directory.servers`";
+
 pub fn reach(host: &Host, server: &str, ports: &[u16]) -> Result<()> {
     let addresses = network::addresses(host, server)?;
     ensure!(!addresses.is_empty(), "DNS: this node cannot resolve {server}; check `dns.servers`");
@@ -46,9 +49,10 @@ pub fn check_clock(ticket: &JoinTicket, now_ms: i64) -> Result<()> {
 }
 
 pub fn explain(operation: &str, complaint: &str) -> String {
+    let cure = if complaint.contains("Message stream modified") { SERVER_2025 } else { "" };
     match SIGNS.iter().find(|(sign, _)| complaint.contains(sign)) {
-        Some((_, cause)) => format!("{cause}: cannot {operation}: {complaint}"),
-        None => format!("cannot {operation}: {complaint}"),
+        Some((_, cause)) => format!("{cause}: cannot {operation}: {complaint}{cure}"),
+        None => format!("cannot {operation}: {complaint}{cure}"),
     }
 }
 
@@ -62,6 +66,12 @@ pub fn run(host: &Host, operation: &str, command: &Command) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_answer_of_server_2025_gets_its_cure() {
+        let said = "adcli: Couldn't change password for computer account: N1$: Message stream modified";
+        assert!(explain("join", said).contains("update that server") && !explain("join", "no").contains("2025"));
+    }
 
     #[test]
     fn only_a_known_time_more_than_five_minutes_off_stops_a_join() {

@@ -14,7 +14,7 @@ use muster_proto::{
 use super::{
     CA_FILE, cause,
     membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, Standing},
-    sssd::{self, Settings},
+    sssd::Settings,
 };
 use crate::{
     engine::Key,
@@ -25,6 +25,10 @@ use crate::{
 /// LDAP and HTTPS. The installer reports on Kerberos itself.
 const PORTS: [u16; 2] = [389, 443];
 const CLIENT_CONFIG: &str = "/etc/ipa/default.conf";
+/// Where the installer notes that it has begun, and that it has ended.
+const INSTALL_STATE: &str = "/var/lib/ipa-client/sysrestore/sysrestore.state";
+/// The exit status of `--uninstall` when no installation came to its end.
+const NOT_INSTALLED: i32 = 2;
 const INSTALL_LOG: &str = "/var/log/ipaclient-install.log";
 /// The LDAP extended operation that gives a host its Kerberos principal.
 const ENROL_OID: &str = "2.16.840.1.113730.3.8.10.3";
@@ -46,7 +50,8 @@ pub fn has_enrolled(plan: &Plan) -> bool {
     Joined::noted(plan).is_some_and(|joined| joined.account.starts_with(MARK))
 }
 
-pub fn plan(plan: &mut Plan, directory: &Directory, ipa: &FreeIpa) -> Result<Settings> {
+/// Returns nothing while the node has yet to enrol.
+pub fn plan(plan: &mut Plan, directory: &Directory, ipa: &FreeIpa) -> Result<Option<Settings>> {
     let (fqdn, is_installed) = (plan.spec.fqdn(), plan.host.exists(CLIENT_CONFIG));
     ensure!(
         !is_installed || has_enrolled(plan),
@@ -55,40 +60,44 @@ pub fn plan(plan: &mut Plan, directory: &Directory, ipa: &FreeIpa) -> Result<Set
     plan.file(CA_FILE, ipa.ca.as_str(), Access::root(0o644), Undo::Restore)?;
     let enrolment = Enrolment { fqdn: fqdn.clone(), domain: directory.domain.clone(), realm: ipa.realm.clone() };
     let joined = Joined::noted(plan).filter(|joined| joined.account == enrolment.account());
-    let standing = match joined.filter(|_| is_installed && plan.host.exists(KEYTAB)) {
-        Some(joined) => enrolment.standing(plan.host, &joined),
-        None => Standing::Rejected,
-    };
-    if standing.calls_for_join(plan)? {
-        let key = plan.key.clone();
-        plan.call(format!("enrol in {}", ipa.realm), move |context| enrolment.carry_out(context, &key));
-        // The installer writes files that the rest of the plan reads.
-        plan.incomplete = true;
-    }
+    let joined = joined.filter(|_| is_installed && plan.host.exists(KEYTAB));
+    let standing = joined.as_ref().map_or(Standing::Rejected, |joined| enrolment.standing(plan.host, joined));
     // A keytab from an earlier directory is the client's now.
     plan.keep(KEYTAB, false);
-    let mut settings = Settings::from([
+    let enrols = standing.calls_for_join(plan)?;
+    let Some(joined) = joined.filter(|_| !enrols) else {
+        let key = plan.key.clone();
+        plan.call(format!("enrol in {}", ipa.realm), move |context| enrolment.carry_out(context, &key));
+        return Ok(None);
+    };
+    Ok(Some(Settings::from([
+        ("description", joined.description()),
         ("id_provider", "ipa".into()),
         ("ipa_domain", directory.domain.to_string()),
-        ("ipa_server", sssd::server_list(&ipa.servers)),
+        ("ipa_server", joined.server_list(&ipa.servers, clock::now_ms())),
         ("ipa_hostname", fqdn),
         ("krb5_realm", ipa.realm.clone()),
         ("ldap_tls_cacert", CA_FILE.into()),
         ("dyndns_update", "true".into()),
-    ]);
-    // sssd asks one access provider only: FreeIPA's own rules, or the list of groups.
-    settings.extend(directory.admits_everyone().then(|| ("access_provider", "ipa".into())));
-    Ok(settings)
+    ])))
 }
 
 pub fn plan_leave(plan: &mut Plan) {
-    if plan.host.exists(CLIENT_CONFIG) {
-        plan.run(uninstall());
-    }
+    plan.call("uninstall the FreeIPA client", |context| uninstall(&context.host));
 }
 
-fn uninstall() -> Command {
-    Command::new("ipa-client-install", ["--uninstall", "--unattended"]).deadline(INSTALL_DEADLINE)
+/// Also clears up after an installer that was interrupted, which `--uninstall` itself declines to do.
+fn uninstall(host: &Host) -> Result<()> {
+    if !host.exists(CLIENT_CONFIG) && !host.exists(INSTALL_STATE) {
+        return Ok(());
+    }
+    let command = Command::new("ipa-client-install", ["--uninstall", "--unattended"]).deadline(INSTALL_DEADLINE);
+    let output = host.output(&command)?;
+    if output.status.code() == Some(NOT_INSTALLED) {
+        return host.remove(CLIENT_CONFIG);
+    }
+    ensure!(output.status.success(), "`{command}`: {}", output.complaint());
+    Ok(())
 }
 
 /// The installer's last words are advice and an account of its rollback. The cause comes first.
@@ -137,9 +146,7 @@ impl Enrolment {
         cause::run(host, &format!("get the host's keys from {server}"), &fetch.input(password + "\n"))?;
 
         Joined::note(context, key, MARK, &server)?;
-        if host.exists(CLIENT_CONFIG) {
-            host.run(&uninstall())?;
-        }
+        uninstall(host)?;
         // Muster keeps the time, sshd and the host keys itself.
         let install = Command::new("ipa-client-install", ["--unattended", "--keytab", DRAFT_KEYTAB])
             .args(["--server", server.as_str(), "--domain", self.domain.as_str(), "--realm", &self.realm])

@@ -1,18 +1,19 @@
-//! Lets the directory's users in: sssd in PAM, by the distribution's own tool, and sudo for their groups.
+//! The groups that the inventory names: sudo for their members, and the proof that NSS finds them.
 
 use std::{
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use muster_proto::{
     AccountName,
     spec::{Directory, Provider},
 };
 
+use super::sssd;
 use crate::{
-    host::{Command, Family, Host, users},
+    host::users,
     plan::{Plan, Undo},
     steps::accounts::sudo,
 };
@@ -20,48 +21,6 @@ use crate::{
 /// sssd answers "no such group" until it has found a server, and then remembers that for 15 s.
 const WARM_UP: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_secs(2);
-
-pub fn plan_hooks(plan: &mut Plan) -> Result<()> {
-    let family = plan.host.family()?;
-    if missing_hook(plan.host, family)?.is_some() {
-        plan.run(match family {
-            Family::Debian => Command::new("pam-auth-update", ["--enable", "sss", "mkhomedir"])
-                .env("DEBIAN_FRONTEND", "noninteractive"),
-            Family::RedHat => Command::new("authselect", ["select", "sssd", "with-mkhomedir", "--force"]),
-        });
-        // pam-auth-update succeeds without touching files that were edited by hand.
-        plan.check(move |context| {
-            let missing = missing_hook(&context.host, family)?;
-            missing.map_or(Ok(()), |(path, module)| Err(anyhow!("{path} does not use {module}: add it there")))
-        });
-    }
-    if family == Family::RedHat {
-        plan.service("oddjobd.service", false)?;
-    }
-    Ok(())
-}
-
-fn missing_hook(host: &Host, family: Family) -> Result<Option<(&'static str, &'static str)>> {
-    let hooks = match family {
-        Family::Debian => [
-            ("/etc/pam.d/common-auth", "pam_sss.so"),
-            ("/etc/pam.d/common-account", "pam_sss.so"),
-            ("/etc/pam.d/common-session", "pam_mkhomedir.so"),
-        ],
-        Family::RedHat => [
-            ("/etc/nsswitch.conf", "sss"),
-            ("/etc/pam.d/password-auth", "pam_sss.so"),
-            ("/etc/pam.d/password-auth", "pam_oddjob_mkhomedir.so"),
-        ],
-    };
-    for (path, module) in hooks {
-        let text = host.read_text(path)?;
-        if !text.lines().any(|line| line.split('#').next().is_some_and(|active| active.contains(module))) {
-            return Ok(Some((path, module)));
-        }
-    }
-    Ok(None)
-}
 
 /// Members give their own password. The quotes let a name hold spaces.
 pub fn plan_sudo(plan: &mut Plan, directory: &Directory) -> Result<()> {
@@ -72,7 +31,9 @@ pub fn plan_sudo(plan: &mut Plan, directory: &Directory) -> Result<()> {
 
 /// Finding each group proves the keytab, sssd and NSS at once. sssd's cache answers while the domain is away.
 pub fn plan_check(plan: &mut Plan, directory: &Directory) {
-    let patience = if plan.changes().is_empty() { Duration::ZERO } else { WARM_UP };
+    let written = plan.host.rooted(sssd::CONFIG).metadata().and_then(|config| config.modified());
+    let is_warm = plan.changes().is_empty() && !written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < WARM_UP));
+    let patience = if is_warm { Duration::ZERO } else { WARM_UP };
     let groups = groups_to_find(directory);
     let domain = directory.domain.clone();
     let maps_ids = matches!(&directory.provider, Provider::ActiveDirectory(domain) if domain.id_mapping);
@@ -94,34 +55,37 @@ pub fn plan_check(plan: &mut Plan, directory: &Directory) {
 
 fn groups_to_find(directory: &Directory) -> Vec<String> {
     let groups = directory.login_groups.iter().filter(|group| group.as_str() != Directory::EVERYONE);
-    groups.chain(&directory.sudo_groups).map(|group| as_sssd_names_it(directory, group)).collect()
+    groups.chain(&directory.sudo_groups).map(|group| qualified(directory, group)).collect()
 }
 
 fn as_sssd_names_it(directory: &Directory, group: &AccountName) -> String {
-    let name = match directory.provider {
+    if directory.qualified_names { qualified(directory, group) } else { in_sssds_case(directory, group) }
+}
+
+/// sssd always takes this form, and no local group, such as Debian's `staff`, can answer to it.
+pub fn qualified(directory: &Directory, group: &AccountName) -> String {
+    let name = in_sssds_case(directory, group);
+    if name.contains('@') { name } else { format!("{name}@{}", directory.domain) }
+}
+
+fn in_sssds_case(directory: &Directory, group: &AccountName) -> String {
+    match directory.provider {
         Provider::Ldap(_) => group.to_string(),
         _ => group.as_str().to_lowercase(),
-    };
-    if directory.qualified_names && !name.contains('@') { format!("{name}@{}", directory.domain) } else { name }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Sandbox, directory};
+    use crate::testing::directory;
 
     #[test]
-    fn a_hook_that_is_commented_out_is_missing() {
-        let sandbox = Sandbox::new();
-        sandbox.put("/etc/pam.d/common-auth", "auth sufficient pam_sss.so\n");
-        sandbox.put("/etc/pam.d/common-account", "# account required pam_sss.so\n");
-        let missing = missing_hook(&sandbox.host, Family::Debian).unwrap();
-        assert_eq!(missing, Some(("/etc/pam.d/common-account", "pam_sss.so")));
-    }
-
-    #[test]
-    fn groups_are_looked_up_as_sssd_names_them() {
-        assert_eq!(groups_to_find(&directory()), ["lab users"]);
-        assert_eq!(groups_to_find(&Directory { qualified_names: true, ..directory() }), ["lab users@lab.test"]);
+    fn groups_are_looked_up_in_the_domain_and_given_to_sudo_as_sssd_names_them() {
+        assert_eq!(groups_to_find(&directory()), ["lab users@lab.test"]);
+        let named = |qualified_names| {
+            as_sssd_names_it(&Directory { qualified_names, ..directory() }, &"Lab Users".parse().unwrap())
+        };
+        assert_eq!([named(false), named(true)], ["lab users", "lab users@lab.test"]);
     }
 }

@@ -1,5 +1,7 @@
 //! What Active Directory and FreeIPA share: the record of a join, and when to join again.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use anyhow::{Context as _, Result};
 use muster_proto::{DnsName, v1::StepState};
 use serde::{Deserialize, Serialize};
@@ -9,11 +11,15 @@ use crate::{
     engine::{Key, Outcome},
     host::clock,
     plan::{Context, Plan},
+    steps::joined,
 };
 
 pub const KEYTAB: &str = "/etc/krb5.keytab";
 /// New keys are written here, so that a join that fails leaves the real keytab as it was.
 pub const DRAFT_KEYTAB: &str = "/var/lib/muster-agent/join.keytab";
+
+/// Between sites, Active Directory replicates every three hours by default, and some links only at night.
+const SPREAD_MS: u64 = 24 * 3_600_000;
 
 /// The item's note.
 #[derive(Serialize, Deserialize)]
@@ -28,6 +34,26 @@ pub struct Joined {
 impl Joined {
     pub fn noted(plan: &Plan) -> Option<Self> {
         plan.recall()
+    }
+
+    /// sssd's list of servers. With none listed it looks in DNS, and prefers the node's own site. Those servers may
+    /// not have the account yet, so for a day the one that made it comes first.
+    pub fn server_list(&self, listed: &[DnsName], now_ms: i64) -> String {
+        let is_fresh = now_ms.abs_diff(self.at_ms) < SPREAD_MS;
+        let mut servers = listed.to_vec();
+        match (is_fresh, listed.is_empty()) {
+            (true, true) => return format!("{}, _srv_", self.server),
+            (false, true) => return "_srv_".into(),
+            (true, false) => servers.sort_by_key(|server| *server != self.server),
+            (false, false) => {}
+        }
+        joined(&servers, ", ")
+    }
+
+    /// For sssd's configuration, so that sssd is restarted after each join.
+    pub fn description(&self) -> String {
+        let at = UNIX_EPOCH + Duration::from_millis(self.at_ms.unsigned_abs());
+        format!("joined through {} at {}", self.server, humantime::format_rfc3339_seconds(at))
     }
 
     pub fn note(context: &Context, key: &Key, account: &str, server: &DnsName) -> Result<()> {
@@ -84,7 +110,23 @@ pub fn ticket(context: &Context, ports: &[u16]) -> Result<(DnsName, String)> {
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{self, *};
+    use super::{
+        Joined, SPREAD_MS,
+        Standing::{self, *},
+    };
+
+    #[test]
+    fn for_a_day_sssd_first_asks_the_server_that_made_the_account() {
+        let joined = Joined { account: String::new(), server: "b.test".parse().unwrap(), at_ms: 0 };
+        let list = |listed: &[&str], now_ms| {
+            joined.server_list(&listed.iter().map(|name| name.parse().unwrap()).collect::<Vec<_>>(), now_ms)
+        };
+        let later = SPREAD_MS as i64;
+        assert_eq!([list(&[], 1), list(&[], later)], ["b.test, _srv_", "_srv_"]);
+        let both = ["a.test", "b.test"];
+        assert_eq!([list(&both, 1), list(&both, later)], ["b.test, a.test", "a.test, b.test"]);
+        assert_eq!(list(&["a.test"], 1), "a.test");
+    }
 
     #[test]
     fn a_rejoin_takes_a_rejection_that_no_server_contradicts() {

@@ -1,15 +1,23 @@
 //! Membership of a directory: the join, sssd, and the hooks that let its users log in.
 
+mod access;
 mod active_directory;
+mod authselect;
 mod cause;
 mod freeipa;
+mod hooks;
 mod ldap;
 mod logins;
 mod membership;
+mod pam;
+mod renewal;
 mod sssd;
 
 use anyhow::Result;
-use muster_proto::{StepName, spec::Provider};
+use muster_proto::{
+    StepName,
+    spec::{Directory, Provider},
+};
 
 use super::{Step, one_item_if, package_unless_present};
 use crate::{
@@ -38,11 +46,11 @@ fn packages(context: &Context, _: &str, family: Family) -> Vec<&'static str> {
         (Provider::Ldap(_), Family::Debian) => &["sssd-ldap", "ldap-utils"],
         (Provider::Ldap(_), Family::RedHat) => &["sssd-ldap", "openldap-clients"],
     };
-    let hooks =
-        if family == Family::Debian { ["libnss-sss", "libpam-sss"] } else { ["authselect", "oddjob-mkhomedir"] };
+    let modules: &[_] = if family == Family::Debian { &["libnss-sss", "libpam-sss"] } else { &[] };
+    let homes: &[_] = if hooks::has_rhel_layout(&context.host, family) { &["oddjob-mkhomedir"] } else { &[] };
     let sudo =
         if directory.sudo_groups.is_empty() { Vec::new() } else { package_unless_present(context, "visudo", "sudo") };
-    [own, &hooks, &sudo].concat()
+    [own, &["sssd-tools"], modules, homes, &sudo].concat()
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {
@@ -51,6 +59,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
         freeipa::has_enrolled(plan) && !directory.is_some_and(|new| matches!(new.provider, Provider::Freeipa(_)));
     let Some(directory) = directory.filter(|_| !leaves_freeipa) else {
         sssd::plan_stop(plan)?;
+        hooks::plan_leave(plan)?;
         if leaves_freeipa {
             freeipa::plan_leave(plan);
         }
@@ -59,15 +68,47 @@ fn plan(plan: &mut Plan) -> Result<()> {
         return Ok(());
     };
     let settings = match &directory.provider {
-        Provider::ActiveDirectory(domain) => active_directory::plan(plan, &directory.domain, domain)?,
+        Provider::ActiveDirectory(domain) => active_directory::plan(plan, directory, domain)?,
         Provider::Freeipa(ipa) => freeipa::plan(plan, directory, ipa)?,
-        Provider::Ldap(ldap) => ldap::plan(plan, ldap)?,
+        Provider::Ldap(ldap) => Some(ldap::plan(plan, directory, ldap)?),
     };
+    match settings {
+        Some(settings) => plan_logins(plan, directory, settings)?,
+        // The rest depends on what the join writes.
+        None => plan.incomplete = true,
+    }
+    Ok(())
+}
+
+fn plan_logins(plan: &mut Plan, directory: &Directory, mut settings: sssd::Settings) -> Result<()> {
+    let (host, wanted, author) = (plan.host, hooks::Wanted::by(directory), sssd::author(plan.host)?);
+    // FreeIPA's installer forces a profile on authselect, and so did release 0.1.0.
+    let was_forced = match author {
+        sssd::Author::Muster => false,
+        sssd::Author::FirstRelease => true,
+        sssd::Author::Other => matches!(directory.provider, Provider::Freeipa(_)),
+    };
+    if was_forced && authselect::plan_recovery(plan, author == sssd::Author::FirstRelease)? {
+        plan.incomplete = true;
+        return Ok(());
+    }
+    logins::plan_sudo(plan, directory)?;
+    plan.keep(sssd::CONFIG, false);
+    let hooks_change = hooks::plan(plan, directory)?;
+    plan.incomplete |= hooks_change;
+    if hooks::has_rhel_layout(host, host.family()?) {
+        plan.service("oddjobd.service", false)?;
+    }
+    // The first start of sssd waits for the last round, so that there is one start only.
+    if plan.incomplete && !host.exists(sssd::CONFIG) {
+        return Ok(());
+    }
+    let pam_checks_groups = wanted.group_rules && hooks::verify_group_rules(host, true).is_ok();
+    settings.extend(access::settings(directory, pam_checks_groups));
+    sssd::plan_service(plan, directory, settings, author == sssd::Author::Muster && !hooks_change)?;
     if !plan.incomplete {
-        logins::plan_sudo(plan, directory)?;
-        sssd::plan_service(plan, directory, settings)?;
-        logins::plan_hooks(plan)?;
         logins::plan_check(plan, directory);
+        plan.check(|context| hooks::verify_sshd(&context.host));
     }
     Ok(())
 }

@@ -2,33 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use muster_proto::{
-    DnsName,
-    spec::{Directory, Provider},
-};
+use anyhow::{Result, bail};
+use muster_proto::spec::{Directory, Provider};
 
 use crate::{
     host::{
-        Access, Entry, Family,
+        Access, Command, Entry, Family, Host,
         systemd::{self, systemctl},
     },
-    plan::{HEADER, Plan, Undo},
-    steps::joined,
+    plan::{Context, HEADER, Plan, Undo},
 };
 
-const CONFIG: &str = "/etc/sssd/sssd.conf";
+pub const CONFIG: &str = "/etc/sssd/sssd.conf";
 const UNIT: &str = "sssd.service";
+
+/// By default sssd does not look a user up again while they have a session, nor for five minutes after they gave their
+/// password. A user who was disabled meanwhile would get in with a key.
+const FRESH_USERS: &str = "[pam]\npam_initgroups_scheme = always\n\n[pac]\npac_lifetime = 30\n";
 
 /// Of the domain's section.
 pub type Settings = BTreeMap<&'static str, String>;
 
-/// With none, sssd looks in DNS, and prefers the node's own site.
-pub fn server_list(servers: &[DnsName]) -> String {
-    if servers.is_empty() { "_srv_".into() } else { joined(servers, ", ") }
+/// Who wrote the configuration that is in place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Muster,
+    /// Muster 0.1.0, which gave the domain no `description`.
+    FirstRelease,
+    Other,
 }
 
-pub fn plan_service(plan: &mut Plan, directory: &Directory, provider: Settings) -> Result<()> {
+pub fn author(host: &Host) -> Result<Author> {
+    let text = host.read_text(CONFIG)?;
+    Ok(match (text.starts_with(HEADER), text.contains("\ndescription = ")) {
+        (true, true) => Author::Muster,
+        (true, false) => Author::FirstRelease,
+        (false, _) => Author::Other,
+    })
+}
+
+/// A setting's value in the configuration that is in place.
+pub fn current(host: &Host, name: &str) -> Result<Option<String>> {
+    let text = host.read_text(CONFIG)?;
+    let mut lines = text.strip_prefix(HEADER).unwrap_or_default().lines();
+    Ok(lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(" = ")).map(str::to_owned))
+}
+
+/// The inventory's own value for a setting.
+pub fn option<'a>(directory: &'a Directory, name: &str) -> Option<&'a str> {
+    directory.sssd_options.iter().find(|(own, _)| own.as_str() == name).map(|(_, value)| value.as_str())
+}
+
+/// With `can_go_back`, settings that sssd does not start on give way to the earlier ones.
+pub fn plan_service(plan: &mut Plan, directory: &Directory, provider: Settings, can_go_back: bool) -> Result<()> {
     let family = plan.host.family()?;
     let text = render(directory, provider, family);
     let mut access = Access::root(0o600);
@@ -46,15 +72,42 @@ pub fn plan_service(plan: &mut Plan, directory: &Directory, provider: Settings) 
     }
     plan.file(CONFIG, text, access, Undo::Restore)?;
     let changed = plan.finish_files()?;
-    if changed && family == Family::Debian {
-        if !systemd::state(plan.host, UNIT)?.enabled {
-            plan.run(systemctl("enable", &[UNIT]));
-        }
-        // The sockets failed while there was no configuration, and must start in the same transaction.
-        plan.run(systemctl("restart", &[UNIT, "sssd-nss.socket", "sssd-pam.socket"]));
-        return Ok(());
+    let state = systemd::state(plan.host, UNIT)?;
+    if !state.enabled {
+        plan.run(systemctl("enable", &[UNIT]));
     }
-    plan.service(UNIT, changed)
+    let restart = move |context: &Context| restart(&context.host, family);
+    if changed && can_go_back && state.active {
+        plan.trial("restart sssd", restart, restart);
+    } else if changed || !state.active {
+        plan.call("restart sssd", restart);
+    }
+    let names: Vec<_> = directory.sssd_options.keys().map(ToString::to_string).collect();
+    if !names.is_empty() {
+        plan.check(move |context| check_options(&context.host, &names));
+    }
+    Ok(())
+}
+
+fn restart(host: &Host, family: Family) -> Result<()> {
+    // Debian's sockets failed while there was no configuration, and must start in the same transaction.
+    let units: &[_] = if family == Family::Debian { &[UNIT, "sssd-nss.socket", "sssd-pam.socket"] } else { &[UNIT] };
+    // sssd's unit allows five starts in 50 s, which a few edits in a row can use up.
+    host.output(&systemctl("reset-failed", units))?;
+    if !host.output(&systemctl("restart", units))?.status.success() {
+        bail!("sssd does not start: {}; see /var/log/sssd", systemd::last_run(host, UNIT));
+    }
+    Ok(())
+}
+
+/// sssd ignores a setting that it does not know. Only complaints about the inventory's own count.
+fn check_options(host: &Host, names: &[String]) -> Result<()> {
+    let said = host.output(&Command::new("sssctl", ["config-check"]))?.stdout;
+    let is_unknown = |name: &&String| said.contains(&format!("Attribute '{name}' is not allowed"));
+    match names.iter().find(is_unknown) {
+        Some(name) => bail!("`sssd_options` has {name}, which this node's sssd does not know as a domain's setting"),
+        None => Ok(()),
+    }
 }
 
 pub fn plan_stop(plan: &mut Plan) -> Result<()> {
@@ -77,19 +130,12 @@ fn source_of_ids(config: &str) -> Option<Vec<&str>> {
 
 fn render(directory: &Directory, provider: Settings, family: Family) -> String {
     let mut settings: BTreeMap<&str, String> = provider;
-    settings.entry("access_provider").or_insert("simple".into());
     settings.extend([
         ("cache_credentials", "true".into()),
         ("default_shell", "/bin/bash".into()),
         (if directory.own_homes { "fallback_homedir" } else { "override_homedir" }, directory.home.to_string()),
         ("use_fully_qualified_names", directory.qualified_names.to_string()),
     ]);
-    // With no list at all, the simple provider admits everyone.
-    if directory.login_groups.is_empty() {
-        settings.insert("access_provider", "deny".into());
-    } else if !directory.admits_everyone() {
-        settings.insert("simple_allow_groups", joined(&directory.login_groups, ", "));
-    }
     settings.extend(directory.sssd_options.iter().map(|(name, value)| (name.as_str(), value.to_string())));
     let settings: String = settings.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
     // Debian starts the responders from sockets, which refuse to run beside those that sssd starts itself.
@@ -99,25 +145,13 @@ fn render(directory: &Directory, provider: Settings, family: Family) -> String {
         (Family::RedHat, _) => "services = nss, pam",
     };
     let domain = &directory.domain;
-    format!("{HEADER}[sssd]\ndomains = {domain}\n{responders}\n\n[domain/{domain}]\n{settings}")
+    format!("{HEADER}[sssd]\ndomains = {domain}\n{responders}\n\n{FRESH_USERS}\n[domain/{domain}]\n{settings}")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::testing::directory;
-
-    fn with_groups(groups: &[&str]) -> String {
-        let login_groups = groups.iter().map(|group| group.parse().unwrap()).collect();
-        render(&Directory { login_groups, ..directory() }, Settings::new(), Family::Debian)
-    }
-
-    #[test]
-    fn only_the_word_everyone_admits_everyone() {
-        assert!(with_groups(&["Lab Users", "ops"]).contains("\nsimple_allow_groups = Lab Users, ops\n"));
-        assert!(!with_groups(&["everyone"]).contains("simple_allow_groups"));
-        assert!(with_groups(&[]).contains("\naccess_provider = deny\n"));
-    }
 
     #[test]
     fn the_operators_options_replace_musters() {
