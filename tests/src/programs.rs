@@ -1,9 +1,12 @@
 //! Finds the programs under test: in `MUSTER_BIN_DIR`, or where cargo put them for this profile.
 
 use std::env;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::command::Run;
 
 pub fn muster() -> Result<PathBuf> {
     find("muster")
@@ -11,6 +14,12 @@ pub fn muster() -> Result<PathBuf> {
 
 pub fn agent() -> Result<PathBuf> {
     find("muster-agent")
+}
+
+/// Builds the agent for an architecture with the packages' linker. That takes minutes the first time.
+pub fn packaged_agent(architecture: &str) -> Result<PathBuf> {
+    let mut build = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("lab/packaged-agent.sh"));
+    Ok(build.arg(architecture).stderr(Stdio::inherit()).text()?.trim_end().into())
 }
 
 pub fn swarm() -> Result<PathBuf> {

@@ -1,8 +1,8 @@
 //! A guest that `tests/lab/prepare.sh` builds: a root, its image, a kernel and an apt repository.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -11,6 +11,7 @@ use crate::command::Run;
 
 pub struct Guest {
     dir: PathBuf,
+    is_arm64: bool,
 }
 
 /// Which machine a guest stands for.
@@ -36,7 +37,25 @@ impl Guest {
             Flavour::UbuntuLike => Some("ubuntu-like"),
         };
         let dir = Command::new(script("prepare.sh")).args(name).stderr(Stdio::inherit()).text();
-        Ok(Self { dir: dir.context("prepare the lab")?.trim_end().into() })
+        Ok(Self { dir: dir.context("prepare the lab")?.trim_end().into(), is_arm64: false })
+    }
+
+    /// A minimal guest from `tests/lab/arm64-guest.sh`. It has no repository, and runs only as a VM.
+    pub fn prepare_arm64() -> Result<Self> {
+        let dir = Command::new(script("arm64-guest.sh")).stderr(Stdio::inherit()).text();
+        Ok(Self { dir: dir.context("prepare the arm64 guest")?.trim_end().into(), is_arm64: true })
+    }
+
+    /// QEMU, with a board and a processor for this guest.
+    pub(super) fn emulator(&self) -> Command {
+        let (program, board, processor, accelerator) = if self.is_arm64 {
+            ("qemu-system-aarch64", "virt", "cortex-a72", None)
+        } else {
+            ("qemu-system-x86_64", "q35", "qemu64", env::var("MUSTER_LAB_ACCEL").ok())
+        };
+        let mut qemu = Command::new(program);
+        qemu.args(["-machine", board, "-cpu", processor, "-accel", accelerator.as_deref().unwrap_or("tcg")]);
+        qemu
     }
 
     /// Runs one of the guest's programs on the host, in the guest's root, which it cannot change.

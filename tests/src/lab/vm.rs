@@ -1,9 +1,9 @@
 //! A QEMU guest, launched as a cloud would launch it: a stock image, and a NoCloud seed with the user data.
 
+use std::fs;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
@@ -63,9 +63,8 @@ impl<'a> Vm<'a> {
         self.lab.network().add_name(self.machine.name, self.machine.address)?;
 
         let clock = Command::new("date").args(["-u", "+%FT%T", &format!("--date={clock_error_days:+} days")]).text()?;
-        let accelerator = env::var("MUSTER_LAB_ACCEL").unwrap_or_else(|_| "tcg".to_owned());
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(["-nodefaults", "-display", "none", "-machine", "q35", "-accel", &accelerator, "-cpu", "qemu64"])
+        let mut qemu = guest.emulator();
+        qemu.args(["-nodefaults", "-display", "none"])
             .args(["-m", &self.machine.memory_mib.to_string(), "-uuid", &instance_id])
             .args(["-rtc", &format!("base={}", clock.trim()), "-device", "virtio-rng-pci"])
             .args(["-serial", &format!("file:{}", self.console().display())])
