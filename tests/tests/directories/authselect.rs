@@ -62,6 +62,7 @@ pub fn keeps_the_sites_rules(node: &Container) -> Result<()> {
 
 fn logins_work(node: &Container) -> Result<()> {
     node.changes_nothing()?;
+    node.sudo("systemctl is-enabled sssd")?;
     node.sudo("rm -rf /home/staff/alice; faillock --reset")?;
     ensure!(site::log_in(node, &MEMBER, "pwd")? == "/home/staff/alice");
     site::is_refused(node, &OUTSIDER)?;

@@ -7,10 +7,10 @@ use anyhow::{Context as _, Result};
 use super::{
     access,
     hooks::{self, Wanted},
-    pam,
+    pam, sssd,
 };
 use crate::{
-    host::{Access, Command, Entry, Host},
+    host::{Access, Command, Entry, Host, systemd::systemctl},
     plan::{HEADER, Plan, Undo, parent},
     state,
 };
@@ -162,6 +162,8 @@ pub fn plan_recovery(plan: &mut Plan, is_in_use: bool) -> Result<bool> {
         tracing::warn!("authselect's backup {name} has PAM rules that are no longer in use, and no place for sssd");
         return Ok(false);
     }
+    // The restored rules do not ask sssd, and would admit every user with a key whom NSS still finds.
+    plan.run(systemctl("disable --now", &[sssd::UNIT]));
     plan.run(Command::new("authselect", ["backup-restore", &name]));
     Ok(true)
 }

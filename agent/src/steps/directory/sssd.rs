@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub const CONFIG: &str = "/etc/sssd/sssd.conf";
-const UNIT: &str = "sssd.service";
+pub const UNIT: &str = "sssd.service";
 
 /// By default sssd does not look a user up again while they have a session, nor for five minutes after they gave their
 /// password. A user who was disabled meanwhile would get in with a key.
