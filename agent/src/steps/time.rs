@@ -4,22 +4,28 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use muster_proto::{StepName, v1::StepState};
+use anyhow::{Result, bail, ensure};
+use muster_proto::{
+    Spec, StepName,
+    spec::{PackageState, ServiceState},
+    v1::StepState,
+};
 
 use super::{Step, joined};
 use crate::{
-    engine::{Key, Outcome},
-    host::{Family, Host, clock, systemd::systemctl},
+    engine::{Key, Outcome, Waiting},
+    host::{
+        Family, Host, clock,
+        systemd::{self, systemctl},
+    },
     plan::{Block, Contact, Context, Plan, Position},
 };
 
 pub const STEP: Step = Step {
-    packages: |context, item, _| {
-        let host = &context.host;
-        let served = host.has_program("chronyd") || has_timesyncd(host) || host.is_container();
-        if item == NTP && !served { vec!["chrony"] } else { Vec::new() }
-    },
+    packages: |context, item, _| if item == NTP { packages(context) } else { Vec::new() },
+    // Any installation may swap one daemon for the other.
+    period: |context, item| (item == NTP && context.desired.spec.time.is_some()).then_some(Duration::from_secs(60)),
+    parallel: true,
     ..Step::new(StepName::Time, items, plan)
 };
 
@@ -66,24 +72,72 @@ fn plan_correction(plan: &mut Plan) {
     plan.remember(boot);
 }
 
-fn has_timesyncd(host: &Host) -> bool {
-    host.exists("/usr/lib/systemd/systemd-timesyncd") || host.exists("/lib/systemd/systemd-timesyncd")
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Daemon {
+    Chrony,
+    Timesyncd,
+}
+
+impl Daemon {
+    /// Where a machine has both, the first is used.
+    const ALL: [Self; 2] = [Self::Chrony, Self::Timesyncd];
+
+    fn package(self) -> &'static str {
+        match self {
+            Self::Chrony => "chrony",
+            Self::Timesyncd => "systemd-timesyncd",
+        }
+    }
+
+    fn is_installed(self, host: &Host) -> bool {
+        match self {
+            Self::Chrony => host.has_program("chronyd"),
+            Self::Timesyncd => {
+                ["/usr/lib", "/lib"].iter().any(|lib| host.exists(&format!("{lib}/systemd/systemd-timesyncd")))
+            }
+        }
+    }
+
+    fn is_stopped(self, spec: &Spec) -> bool {
+        let names: &[_] = if self == Self::Chrony { &["chrony", "chronyd"] } else { &["systemd-timesyncd"] };
+        names.iter().filter_map(|name| spec.services.get(*name)).any(|service| service.state == ServiceState::Stopped)
+    }
+}
+
+/// The daemon that the inventory lists, or else chrony, unless the machine has one that may stay.
+fn packages(context: &Context) -> Vec<&'static str> {
+    let is_absent =
+        |daemon: &Daemon| context.desired.spec.packages.get(daemon.package()).map(|it| *it == PackageState::Absent);
+    let stays = |daemon: &Daemon| daemon.is_installed(&context.host) && is_absent(daemon).is_none();
+    match Daemon::ALL.into_iter().find(|daemon| is_absent(daemon) == Some(false)) {
+        _ if context.host.is_container() => Vec::new(),
+        Some(listed) => vec![listed.package()],
+        None if Daemon::ALL.iter().any(stays) => Vec::new(),
+        None => vec![Daemon::Chrony.package()],
+    }
 }
 
 fn plan_ntp(plan: &mut Plan) -> Result<()> {
-    let chrony = plan.host.has_program("chronyd") || !has_timesyncd(plan.host);
-    let (unit, config) = match plan.host.family()? {
-        _ if !chrony => ("systemd-timesyncd.service", "/etc/systemd/timesyncd.conf.d/muster.conf"),
-        Family::Debian => ("chrony.service", "/etc/chrony/chrony.conf"),
-        Family::RedHat => ("chronyd.service", "/etc/chrony.conf"),
+    let installed = Daemon::ALL.into_iter().filter(|daemon| daemon.is_installed(plan.host));
+    let daemon = installed.min_by_key(|daemon| daemon.is_stopped(plan.spec));
+    let (unit, config) = match (daemon, plan.host.family()?) {
+        // Of several lists of servers, the last file's counts.
+        (Some(Daemon::Timesyncd), _) => ("systemd-timesyncd.service", "/etc/systemd/timesyncd.conf.d/zz-muster.conf"),
+        (_, Family::Debian) => ("chrony.service", "/etc/chrony/chrony.conf"),
+        (_, Family::RedHat) => ("chronyd.service", "/etc/chrony.conf"),
     };
     let Some(time) = &plan.spec.time else {
-        if plan.finish_files()? {
+        if plan.finish_files()? && daemon.is_some() {
             plan.run(systemctl("try-restart", &[unit]));
         }
         return Ok(());
     };
-    if chrony {
+    // Debian's chrony writes its configuration last, and would keep one that held only Muster's block.
+    let Some(daemon) = daemon.filter(|daemon| *daemon == Daemon::Timesyncd || plan.host.exists(config)) else {
+        bail!(Waiting::because(format!("waits for chrony to be installed, with its {config}")));
+    };
+    ensure!(!daemon.is_stopped(plan.spec), "`time.servers` needs {unit}, which `services` lists as stopped");
+    if daemon == Daemon::Chrony {
         // `prefer` ranks them above the sources that DHCP and other files add.
         let text: String = time.servers.iter().map(|server| format!("server {server} iburst prefer\n")).collect();
         let displaces = |words: &[&str]| matches!(words, ["server" | "pool", ..]);
@@ -92,5 +146,33 @@ fn plan_ntp(plan: &mut Plan) -> Result<()> {
         plan.config(config, &format!("[Time]\nNTP=\nNTP={}\n", joined(&time.servers, " ")))?;
     }
     let changed = plan.finish_files()?;
-    plan.service(unit, changed)
+    plan.service(unit, changed)?;
+    if !plan.changes().is_empty() {
+        // systemd skips a unit whose conditions are not met, and calls that a success.
+        plan.check(move |Context { host, .. }| {
+            ensure!(systemd::state(host, unit)?.active, "{unit} does not run: {}", systemd::last_run(host, unit));
+            Ok(())
+        });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::Sandbox;
+
+    #[test]
+    fn the_daemon_that_will_be_there_is_waited_for() {
+        let sandbox = Sandbox::new();
+        let needed = |listed| packages(&sandbox.context(json!({"packages": listed})));
+        assert_eq!(needed(json!({})), ["chrony"]);
+        assert_eq!(needed(json!({"systemd-timesyncd": "present"})), ["systemd-timesyncd"]);
+        sandbox.put("/usr/lib/systemd/systemd-timesyncd", "");
+        assert_eq!(needed(json!({})), [""; 0]);
+        assert_eq!(needed(json!({"chrony": "present"})), ["chrony"]);
+        assert_eq!(needed(json!({"systemd-timesyncd": "absent"})), ["chrony"]);
+    }
 }

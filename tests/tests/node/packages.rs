@@ -25,6 +25,8 @@ fn packages_come_from_signed_repositories_in_the_versions_asked_for() -> Result<
                 .map(drop)
         })?;
         stage("a lock is waited for", || locked(lab, node, &apt("stable", "key")))?;
+        stage("apt swaps, but keeps what the node needs", || apt_swaps(lab, node, &apt("stable", "key")))?;
+        stage("a hold and a broken package are named", || obstacles(lab, node, &apt("stable", "key")))?;
         stage("apt pins and removes", || {
             pins_and_removes(lab, node, &apt("stable", "key"), "apt-get -qq --yes upgrade >/dev/null")
         })?;
@@ -60,19 +62,63 @@ fn locked(lab: &Lab, node: &Container, repository: &str) -> Result<()> {
     site::wait(lab)
 }
 
+/// The lab's packages that are installed, of those that the globs match.
+fn has(node: &Container, globs: &str, names: &str) -> Result<()> {
+    prints(node, &format!("shopt -s nullglob; cd /usr/share; echo {{{globs}}}*-version | sed s/-version//g"), names)
+}
+
+fn swaps(lab: &Lab, node: &Container, repository: &str) -> Result<()> {
+    let role = |packages: &str| format!("{repository}packages: {{{packages}}}");
+    succeeds(lab, &role("clock-a: present, clock-user: present, extra: absent"))?;
+    has(node, "clock,extra", "clock-a clock-user")?;
+    reports(lab, &role("clock-a: present, clock-b: present"), &["packages clock-b: failed", "clock-a"])?;
+    succeeds(lab, &role("clock-a: absent, clock-b: present"))?;
+    has(node, "clock,extra", "clock-b clock-user")
+}
+
+fn apt_swaps(lab: &Lab, node: &Container, repository: &str) -> Result<()> {
+    let role = |packages: &str| format!("{repository}packages: {{{packages}}}");
+    swaps(lab, node, repository)?;
+    let line = reports(lab, &role("site-timesyncd: present"), &["packages site-timesyncd: ok"])?;
+    ensure!(line.ends_with("apt removed chrony to make way"), "{line}");
+    succeeds(lab, &role("site-ipa: present, own-agent: present, 'libboth:i386': present, only32: present"))?;
+    has(node, "chrony,site-ti,site-ipa", "chrony site-ipa")?;
+    succeeds(lab, &role("libboth: present, 'libboth:i386': absent, only32: present"))?;
+    prints(node, "dpkg-query --show --showformat='${binary:Package} ' libboth only32", "libboth:amd64 only32:i386")?;
+
+    let dangers = role("no-sshd: present, own-agent: absent, 'hello:arm46': present");
+    reports(lab, &dangers, &["packages no-sshd: failed", "cannot be managed without openssh-server"])?;
+    lab.controller().until_reported(
+        N1.name,
+        &["packages own-agent: failed", "cannot be managed without its /usr/bin/muster-agent"],
+    )?;
+    lab.controller().until_reported(N1.name, &["packages hello:arm46: failed"])?;
+    succeeds(lab, repository)?;
+    prints(node, "dpkg --print-foreign-architectures; systemctl is-active ssh", "i386 active")
+}
+
+fn obstacles(lab: &Lab, node: &Container, repository: &str) -> Result<()> {
+    let role = |packages: &str| format!("{repository}packages: {{{packages}}}");
+    node.sudo("apt-mark hold libsite")?;
+    reports(lab, &role("site-tool: 1.0"), &["packages site-tool: failed", "`apt-mark unhold libsite`"])?;
+    reports(lab, &role("broken: present"), &["packages broken: failed", "post-installation script", "exit status 7"])?;
+    succeeds(lab, &role("broken: absent"))?;
+    node.sudo("apt-mark unhold libsite").map(drop)
+}
+
 /// site-tool is at its latest version beforehand.
 fn pins_and_removes(lab: &Lab, node: &Container, repository: &str, upgrade: &str) -> Result<()> {
     let role = |packages: &str| format!("{repository}packages: {{{packages}}}");
     prints(node, VERSION, "2.0")?;
     succeeds(lab, &role("site-tool: 1.0, site-plugin: present"))?;
-    prints(node, &format!("{upgrade}; {VERSION}"), "1.0")?;
+    prints(node, &format!("{upgrade}; {VERSION} /usr/share/libsite-version"), "1.0 1.0")?;
     node.changes_nothing()?;
     reports(lab, &role("site-tool: 3.0"), &["packages site-tool: failed", "3.0"])?;
     reports(lab, &role("site-tool: absent"), &["packages site-tool: failed", "site-plugin"])?;
     prints(node, "cat /usr/share/site-{tool,plugin}-version", "1.0 1.0")?;
     succeeds(lab, &role("site-tool: 2.*"))?;
     prints(node, VERSION, "2.0")?;
-    succeeds(lab, &role("site-tool: absent, site-plugin: absent"))?;
+    succeeds(lab, &role("site-tool: absent, site-plugin: absent, site-ipa: absent"))?;
     succeeds(lab, "vars: {}")?;
     prints(
         node,
@@ -83,7 +129,7 @@ fn pins_and_removes(lab: &Lab, node: &Container, repository: &str, upgrade: &str
 
 /// No RHEL root is to be had, so this is Debian with the real dnf and rpm, and without the file that says it is Debian.
 fn dnf(lab: &Lab, node: &Container, url: &str) -> Result<()> {
-    succeeds(lab, "packages: {dnf: present, rpm: present}")?;
+    succeeds(lab, "packages: {dnf: present, rpm: present, clock-b: absent, clock-user: absent, libboth: absent}")?;
     node.sudo(
         "mkdir -p /etc/dnf/vars /etc/rpm; echo 9 >/etc/dnf/vars/releasever
         echo '%_dbpath /var/lib/rpm' >/etc/rpm/macros; rpm --initdb; rm /etc/debian_version",
@@ -96,5 +142,9 @@ fn dnf(lab: &Lab, node: &Container, url: &str) -> Result<()> {
         &["packages site-tool: failed", "GPG"],
     )?;
     succeeds(lab, &(repository("key") + "packages: {site-tool: present}"))?;
-    pins_and_removes(lab, node, &repository("key"), "true")
+    pins_and_removes(lab, node, &repository("key"), "true")?;
+    swaps(lab, node, &repository("key"))?;
+    succeeds(lab, &(repository("key") + "packages: {libboth.x86_64: present, 'libboth:i686': 1.0}"))?;
+    succeeds(lab, &(repository("key") + "packages: {libboth.x86_64: absent}"))?;
+    prints(node, "rpm --query libboth", "libboth-1.0-1.i686")
 }

@@ -1,17 +1,19 @@
-//! apt and dnf.
+//! Installs and removes packages. What only apt or only dnf needs is in a file of its own.
 
+mod apt;
+mod dnf;
 mod survey;
 
 use std::{
     fmt,
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
-use muster_proto::spec::PackageState;
+use muster_proto::{plain_text, spec::PackageState};
 
-use super::{Command, Family, Host};
+use super::{Command, Family, Host, Output};
 use crate::engine::Waiting;
 
 const DEADLINE: Duration = Duration::from_secs(3600);
@@ -23,13 +25,28 @@ const SIGNS_OF_A_LOCK: [&str; 5] = [
     "Failed to obtain the transaction lock",
     "transaction lock on",
 ];
-/// dpkg and rpm say more after these, and nothing as telling.
-const SIGNS_OF_A_DEPENDENT: [&str; 2] = [" depends on ", " is needed by "];
+/// The most telling first. The tools say more after these, and nothing of use.
+const SIGNS_OF_A_CAUSE: [&str; 6] = [
+    "unmet dependencies:",
+    "dependency problems prevent removal",
+    "dpkg: error processing",
+    " is needed by ",
+    " Problem",
+    "Transaction test error",
+];
+/// Without one of these, nobody could get in to put it back.
+const VITAL_PROGRAMS: [&str; 3] = ["/usr/sbin/sshd", "/usr/bin/sudo", "/usr/bin/muster-agent"];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Wanted<'a> {
     pub name: &'a str,
     pub state: &'a PackageState,
+}
+
+impl Wanted<'_> {
+    pub fn is_absent(&self) -> bool {
+        *self.state == PackageState::Absent
+    }
 }
 
 impl fmt::Display for Wanted<'_> {
@@ -47,129 +64,126 @@ pub struct Manager<'a> {
     pub family: Family,
 }
 
+/// The agent's own tasks queue here, so that "busy" always means someone else.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets an error pass for now, unless it is one to wait out.
+fn unless_busy(result: Result<()>) -> Result<Result<()>> {
+    match result {
+        Err(error) if error.is::<Waiting>() => Err(error),
+        result => Ok(result),
+    }
+}
+
 impl<'a> Manager<'a> {
     pub fn new(host: &'a Host) -> Result<Self> {
         Ok(Self { host, family: host.family()? })
     }
 
-    /// Removes nothing but what is named, and keeps configuration files that are there.
-    pub fn bring_about(&self, wanted: &[Wanted<'_>]) -> Result<()> {
-        self.finish_interrupted()?;
-        let (absent, present): (Vec<Wanted>, Vec<_>) = wanted.iter().partition(|it| *it.state == PackageState::Absent);
-        if !absent.is_empty() {
-            // These refuse where apt and dnf would also remove whatever depends on it.
-            let remove = match self.family {
-                Family::Debian => unattended(Command::new("dpkg", ["--remove"])),
-                Family::RedHat => Command::new("rpm", ["--erase", "--allmatches"]),
-            };
-            self.run("remove", remove.args(absent.iter().map(|it| it.name)).deadline(DEADLINE))?;
-        }
+    /// Makes the `changes`, and undoes nothing of `spec`, which is all that the node is to have and to lack.
+    /// Configuration files that are there stay. Returns the packages that had to make way, though none is listed as absent.
+    pub fn bring_about(&self, changes: &[Wanted<'_>], spec: &[Wanted<'_>]) -> Result<Vec<String>> {
+        let _turn = take_turn();
+        let (absent, present): (Vec<Wanted>, Vec<_>) = changes.iter().partition(|it| it.is_absent());
+        self.require_none_vital(&absent)?;
+        // A package that cannot be set up must not stand in the way of its own removal or upgrade.
+        let _ = unless_busy(self.finish_interrupted())?;
+        let mut removal = unless_busy(self.remove(&absent))?;
+        let mut displaced = Vec::new();
         if !present.is_empty() {
-            self.with_fresh_lists(|| self.run("install", self.install(&present)))?;
+            let installation = match self.family {
+                Family::Debian => self.install_with_apt(&present, spec),
+                Family::RedHat => self.install_with_dnf(&present, spec).map(|()| Vec::new()),
+            };
+            match installation {
+                Ok(removed) => displaced = removed,
+                // apt also fails for a package that it found half set up.
+                Err(error) if self.unmet(&present)?.is_empty() => tracing::warn!("packages: {error:#}"),
+                Err(error) => return Err(error),
+            }
+            // What depended on them may now have another to depend on.
+            removal = self.remove(&absent);
         }
-        let left: Vec<_> = self.unmet(wanted)?.iter().map(ToString::to_string).collect();
+        removal?;
+        let left: Vec<_> = self.unmet(changes)?.iter().map(ToString::to_string).collect();
         ensure!(left.is_empty(), "the package manager succeeded, but did not {}", left.join(", "));
+        Ok(displaced)
+    }
+
+    fn require_none_vital(&self, absent: &[Wanted<'_>]) -> Result<()> {
+        if absent.is_empty() {
+            return Ok(());
+        }
+        let installed = self.survey(absent)?;
+        for program in VITAL_PROGRAMS {
+            if let Some(owner) = self.owner_of(&self.host.resolve(program)?)? {
+                let goes = absent.iter().flat_map(|it| installed.named(it.name)).any(|package| package.name == owner);
+                ensure!(!goes, "{owner} is listed as absent, but the node cannot be managed without its {program}");
+            }
+        }
         Ok(())
     }
 
-    fn install(&self, wanted: &[Wanted<'_>]) -> Command {
+    /// dpkg and rpm refuse where apt and dnf would also remove whatever depends on it.
+    fn remove(&self, absent: &[Wanted<'_>]) -> Result<()> {
+        if absent.is_empty() {
+            return Ok(());
+        }
         let (command, separator) = match self.family {
-            Family::Debian => (apt_get(["--no-remove", "--allow-downgrades", "install"]), '='),
-            Family::RedHat => (dnf(["install"]), '-'),
+            Family::Debian => (apt::unattended(Command::new("dpkg", ["--remove"])), ':'),
+            Family::RedHat => (Command::new("rpm", ["--erase", "--allmatches"]), '.'),
         };
-        command.args(wanted.iter().map(|Wanted { name, state }| match state {
-            PackageState::Version(version) => format!("{name}{separator}{version}"),
-            _ => (*name).to_owned(),
-        }))
+        let installed = self.survey(absent)?;
+        let packages = absent.iter().flat_map(|it| installed.named(it.name));
+        let mut names: Vec<_> = packages.map(|it| format!("{}{separator}{}", it.name, it.architecture)).collect();
+        names.dedup();
+        if names.is_empty() { Ok(()) } else { self.run("remove", command.args(names).deadline(DEADLINE)) }
     }
 
     pub fn upgrade_all(&self) -> Result<()> {
+        let _turn = take_turn();
         self.finish_interrupted()?;
         if self.family == Family::RedHat {
-            return self.run("upgrade", dnf(["--refresh", "upgrade"]));
+            return self.run("upgrade", dnf::dnf(["--refresh", "upgrade"]));
         }
         self.refresh_lists(&[])?;
-        self.run("upgrade", apt_get(["--with-new-pkgs", "upgrade"]))
+        self.run("upgrade", apt::apt_get(["--with-new-pkgs", "upgrade"]))
     }
 
     /// Fails unless the one repository answers and, for apt, its signature holds.
     pub fn read_repository(&self, id: &str, file: &str) -> Result<()> {
+        let _turn = take_turn();
         match self.family {
             Family::Debian => self.refresh_lists(&[
                 &format!("-oDir::Etc::SourceList={file}"),
                 "-oDir::Etc::SourceParts=/dev/null",
                 "--no-list-cleanup",
             ]),
-            Family::RedHat => self
-                .run("read the repository", dnf(["--refresh", "--repo", id, "makecache"]).deadline(REFRESH_DEADLINE)),
+            Family::RedHat => {
+                let command = dnf::dnf(["--refresh", "--repo", id, "makecache"]);
+                self.run("read the repository", command.deadline(REFRESH_DEADLINE))
+            }
         }
-    }
-
-    /// One dead repository must not keep out the packages of the others.
-    fn with_fresh_lists(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let refreshed = if self.family == Family::Debian { self.refresh_lists(&[]) } else { Ok(()) };
-        match refreshed {
-            Err(stale) if stale.is::<Waiting>() => Err(stale),
-            Err(stale) => match work() {
-                Err(error) if !error.is::<Waiting>() => bail!("{error:#}; before that, {stale:#}"),
-                result => result,
-            },
-            Ok(()) => work(),
-        }
-    }
-
-    fn refresh_lists(&self, options: &[&str]) -> Result<()> {
-        let command = apt_get(["-oAPT::Update::Error-Mode=any", "update"]).args(options.iter().copied());
-        self.run("refresh the package lists", command.deadline(REFRESH_DEADLINE))
-    }
-
-    /// A dpkg that was stopped half-way refuses all else until it has finished.
-    fn finish_interrupted(&self) -> Result<()> {
-        if self.family == Family::Debian && self.is_interrupted()? {
-            let command = Command::new("dpkg", ["--force-confdef", "--force-confold", "--configure", "--pending"]);
-            self.run("finish an interrupted installation", unattended(command).deadline(DEADLINE))?;
-        }
-        Ok(())
     }
 
     fn run(&self, operation: &str, command: Command) -> Result<()> {
-        // The agent's own tasks queue here, so that "busy" always means someone else.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let output = self.host.output(&command)?;
-        if output.status.success() {
-            return Ok(());
-        }
-        let line_with = |signs: &[&str]| {
-            let mut lines = output.stderr.lines().chain(output.stdout.lines());
-            lines.find(|line| signs.iter().any(|sign| line.contains(sign))).map(|line| line.trim().to_owned())
-        };
-        if let Some(line) = line_with(&SIGNS_OF_A_LOCK) {
-            bail!(Waiting::because(format!("the package manager is busy: {line}")));
-        }
-        bail!("{operation}: {}", line_with(&SIGNS_OF_A_DEPENDENT).unwrap_or_else(|| output.complaint()))
+        if output.status.success() { Ok(()) } else { fail(operation, &output) }
     }
 }
 
-fn unattended(command: Command) -> Command {
-    // needrestart would restart services, this agent among them.
-    command.env("DEBIAN_FRONTEND", "noninteractive").env("UCF_FORCE_CONFFOLD", "1").env("NEEDRESTART_SUSPEND", "1")
-}
-
-fn apt_get<const N: usize>(arguments: [&str; N]) -> Command {
-    let options = [
-        "--quiet",
-        "--yes",
-        // Otherwise an unknown name with a dot in it is taken for a regular expression.
-        "-oAPT::Cmd::Pattern-Only=true",
-        "-oDPkg::Lock::Timeout=5",
-        "-oDpkg::Use-Pty=0",
-        "-oDpkg::Options::=--force-confdef",
-        "-oDpkg::Options::=--force-confold",
-    ];
-    unattended(Command::new("apt-get", options).args(arguments)).deadline(DEADLINE)
-}
-
-fn dnf<const N: usize>(arguments: [&str; N]) -> Command {
-    Command::new("dnf", ["--assumeyes", "--setopt=exit_on_lock=True"]).args(arguments).deadline(DEADLINE)
+/// Fails with the lines that name the cause.
+fn fail<T>(operation: &str, output: &Output) -> Result<T> {
+    let lines: Vec<_> = output.stderr.lines().chain(output.stdout.lines()).collect();
+    let find = |signs: &[&str]| signs.iter().find_map(|sign| lines.iter().position(|line| line.contains(sign)));
+    if let Some(index) = find(&SIGNS_OF_A_LOCK) {
+        bail!(Waiting::because(format!("the package manager is busy: {}", lines[index].trim())));
+    }
+    let Some(index) = find(&SIGNS_OF_A_CAUSE) else { bail!("{operation}: {}", output.complaint()) };
+    let details = lines[index + 1..].iter().take_while(|line| line.starts_with([' ', '\t'])).take(5);
+    let words: Vec<_> = [&lines[index]].into_iter().chain(details).flat_map(|line| line.split_whitespace()).collect();
+    bail!("{operation}: {}", plain_text(&words.join(" "), 700))
 }

@@ -1,4 +1,4 @@
-//! The packages that the spec names and those that other steps need. One is removed only if it is listed as absent.
+//! The packages that the spec names and those that other steps need.
 
 pub(super) mod repository;
 pub(super) mod upgrade;
@@ -12,7 +12,7 @@ use muster_proto::{
     v1::StepState,
 };
 
-use super::{Step, graph};
+use super::{Step, firewall, graph};
 use crate::{
     engine::{Judgement, Outcome},
     host::{
@@ -46,6 +46,23 @@ fn wanted<'a>(context: &'a Context, name: &'a str) -> Option<Wanted<'a>> {
     Some(Wanted { name, state })
 }
 
+/// Makes these changes, with regard for all else that the node is to have and to lack.
+fn bring_about(context: &Context, changes: &[Wanted<'_>]) -> Result<Outcome> {
+    let mut names: Vec<_> = context.desired.spec.packages.keys().map(|name| name.as_str()).collect();
+    for implied in graph::implied_packages(context) {
+        names.push(implied);
+    }
+    let spec = names.into_iter().filter_map(|name| wanted(context, name));
+    let spec: Vec<_> = spec.filter(|wanted| require_unneeded(context, *wanted).is_ok()).collect();
+    let displaced = Manager::new(&context.host)?.bring_about(changes, &spec)?;
+    if displaced.is_empty() {
+        return Ok(Outcome::ok());
+    }
+    let detail = format!("apt removed {} to make way", displaced.join(", "));
+    tracing::warn!("packages: {detail}");
+    Ok(Outcome::new(StepState::Ok, detail))
+}
+
 fn plan(plan: &mut Plan) -> Result<()> {
     let item = plan.key.item.as_str();
     if item == upgrade::ITEM {
@@ -59,7 +76,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     if !manager.unmet(&[wanted])?.is_empty() {
         let (name, state) = (item.to_owned(), wanted.state.clone());
         plan.call(wanted.to_string(), move |context| {
-            Manager::new(&context.host)?.bring_about(&[Wanted { name: &name, state: &state }])
+            bring_about(context, &[Wanted { name: &name, state: &state }]).map(drop)
         });
     }
     if let (PackageState::Version(version), Family::Debian) = (wanted.state, manager.family) {
@@ -70,9 +87,13 @@ fn plan(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-fn require_unneeded(context: &Context, Wanted { name, state }: Wanted<'_>) -> Result<()> {
-    let is_needed = *state == PackageState::Absent && graph::implied_packages(context).any(|implied| implied == name);
-    ensure!(!is_needed, "it is listed as absent, and another step needs it");
+fn require_unneeded(context: &Context, wanted: Wanted<'_>) -> Result<()> {
+    let is_needed = || {
+        // The firewall asks for its package only while that is missing.
+        wanted.name == "nftables" && !(firewall::STEP.items)(context).is_empty()
+            || graph::implied_packages(context).any(|implied| implied == wanted.name)
+    };
+    ensure!(!(wanted.is_absent() && is_needed()), "it is listed as absent, and another step needs it");
     Ok(())
 }
 
@@ -80,18 +101,21 @@ fn require_unneeded(context: &Context, Wanted { name, state }: Wanted<'_>) -> Re
 fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
     let packages = items.iter().filter(|item| is_package(item)).filter_map(|name| wanted(context, name));
     let packages: Vec<_> = packages.filter(|wanted| require_unneeded(context, *wanted).is_ok()).collect();
-    let surveyed = Manager::new(&context.host).and_then(|manager| Ok((manager.unmet(&packages)?, manager)));
+    let surveyed = Manager::new(&context.host).and_then(|manager| manager.unmet(&packages));
     let (unmet, together) = match surveyed {
-        Ok((unmet, _)) if unmet.is_empty() => (unmet, Outcome::ok()),
-        Ok((unmet, manager)) => {
+        Ok(unmet) if unmet.is_empty() => (unmet, Outcome::ok()),
+        Ok(unmet) => {
             tracing::info!("packages: {}", super::joined(&unmet, ", "));
-            let result = manager.bring_about(&unmet);
-            (unmet, Outcome::of(result.map(|()| Outcome::ok())))
+            let result = bring_about(context, &unmet);
+            (unmet, Outcome::of(result))
         }
         Err(error) => (packages.clone(), Outcome::of(Err(error))),
     };
     let traced = context.ledger.read(|records| records.items(step.name));
     let mut judgement = Judgement::default();
+    let mut items: Vec<_> = items.iter().collect();
+    // One that is to go may have to wait for the one that replaces it.
+    items.sort_by_key(|item| packages.iter().any(|wanted| wanted.name == *item && wanted.is_absent()));
     for item in items {
         let is_unmet = unmet.iter().any(|wanted| wanted.name == item);
         let is_plain = !traced.contains(item)
@@ -102,7 +126,7 @@ fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
         if is_unmet && is_settled {
             judgement.outcomes.push((item.clone(), together.clone()));
         } else if is_plain && (!is_unmet || together.state.is_done()) {
-            judgement.outcomes.push((item.clone(), Outcome::ok()));
+            judgement.outcomes.push((item.clone(), if is_unmet { together.clone() } else { Outcome::ok() }));
         } else {
             let alone = graph::converge_each(step, context, slice::from_ref(item));
             judgement.outcomes.extend(alone.outcomes);
