@@ -88,6 +88,24 @@ fn users_and_groups_follow_the_inventory() -> Result<()> {
             )?;
             ensure!(left == "thesis\nold\n1500\nmuster-admin\n", "what is left: {left}");
             site::is_refused(node, &guest(lab, "old")?)
-        })
+        })?;
+        stage("a shell that is not there is one error, and a package may bring it", || shells(lab, node))
     })
+}
+
+fn shells(lab: &Lab, node: &Container) -> Result<()> {
+    let role = |shell: &str, packages: &str| {
+        let users = format!("old: {{uid: 1600, shell: {shell}}}, new: {{uid: 1700, shell: {shell}}}");
+        site::apply(lab, &format!("nodes: {{'n[1-2]': {{config: {{users: {{{users}}}, packages: {{{packages}}}}}}}}}"))
+    };
+    let shell_of = |name: &str| node.sudo(&format!("getent passwd {name} | cut -d: -f7"));
+    role("/bin/bsh", "")?;
+    lab.controller().until_reported("n1", &["packages shell /bin/bsh: failed: there is no program /bin/bsh"])?;
+    lab.controller().until_reported("n1", &["accounts user old: ok"])?;
+    ensure!(shell_of("old")? == "/bin/bash\n", "a user has lost a working shell");
+    role("/usr/bin/hello", "hello: present")?;
+    site::wait(lab, "n[1-2]")?;
+    let said = node.sudo("su old; su new")?;
+    ensure!(said == "Hello, world!\n".repeat(2), "the shells said {said}");
+    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::{
     engine::Key,
     host::{Command, users},
     plan::{Context, Plan, Undo},
-    steps::{fingerprint, password},
+    steps::{fingerprint, packages::shell, password},
 };
 
 /// What Muster did to the account, and so has to undo.
@@ -43,11 +43,13 @@ pub fn plan(plan: &mut Plan, name: &str) -> Result<()> {
     let Some(found) = found else { return plan_creation(plan, name, user) };
 
     let gid = plan_primary_group(plan, name, user)?;
+    // A mistyped shell must not lock the user out. The packages step reports it, or sets it once it is there.
+    let shell = if shell::is_missing(plan.context, &user.shell) { found.shell.clone() } else { user.shell.to_string() };
     let mut changes = Vec::new();
     for (option, now, wanted) in [
         ("--gid", found.owner.gid.to_string(), gid.to_string()),
         ("--home", found.home, user.home.to_string()),
-        ("--shell", found.shell, user.shell.to_string()),
+        ("--shell", found.shell, shell),
     ] {
         changes.extend((now != wanted).then_some([option.to_owned(), wanted]).into_iter().flatten());
     }

@@ -1,6 +1,7 @@
 //! The packages that the spec names and those that other steps need.
 
 pub(super) mod repository;
+pub(super) mod shell;
 pub(super) mod upgrade;
 
 use std::slice;
@@ -37,6 +38,7 @@ fn items(context: &Context) -> Vec<String> {
     let spec = &context.desired.spec;
     let upgrade = (spec.upgrade.packages == PackageUpgrade::FirstBoot).then(|| upgrade::ITEM.to_owned());
     let named = spec.packages.keys().map(ToString::to_string).chain(repository::items(spec)).chain(upgrade);
+    let named = named.chain(shell::items(context));
     named.chain(graph::implied_packages(context).map(str::to_owned)).collect()
 }
 
@@ -69,6 +71,8 @@ fn plan(plan: &mut Plan) -> Result<()> {
         return upgrade::plan(plan);
     } else if let Some(name) = item.strip_prefix(repository::PREFIX) {
         return repository::plan(plan, name);
+    } else if let Some(path) = item.strip_prefix(shell::PREFIX) {
+        return shell::plan(plan, path);
     }
     let Some(wanted) = wanted(plan.context, item) else { return Ok(()) };
     require_unneeded(plan.context, wanted)?;
