@@ -1,15 +1,19 @@
 //! Units: their state, their names, and the commands that act on them.
 
+mod unit;
+
 use std::{
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
+pub use unit::{Unit, is_unit_file, paths_of};
 
 use super::{Command, Host};
 
 pub const UNIT_DIRECTORY: &str = "/etc/systemd/system";
+const DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct UnitState {
@@ -23,19 +27,24 @@ pub struct UnitState {
 pub fn systemctl(verb: &str, units: &[&str]) -> Command {
     let separator = (!units.is_empty()).then_some("--");
     let arguments = verb.split(' ').chain(separator).chain(units.iter().copied());
-    Command::new("systemctl", arguments).deadline(Duration::from_secs(300))
+    Command::new("systemctl", arguments).deadline(DEADLINE)
 }
 
 pub fn state(host: &Host, unit: &str) -> Result<UnitState> {
-    let shown = host.run(&systemctl("show --property=ActiveState,UnitFileState,LoadState", &[unit]))?;
-    let says = |wanted: &str| shown.lines().any(|line| line == wanted);
-    Ok(UnitState {
-        active: says("ActiveState=active") || says("ActiveState=reloading"),
-        enabled: says("UnitFileState=enabled") || says("UnitFileState=static"),
-        exists: !says("LoadState=not-found"),
-        starting: says("ActiveState=activating"),
-        can_be_enabled: says("UnitFileState=enabled") || says("UnitFileState=disabled"),
-    })
+    Ok(UnitState::parse(&host.run(&systemctl("show --property=ActiveState,UnitFileState,LoadState", &[unit]))?))
+}
+
+impl UnitState {
+    fn parse(shown: &str) -> Self {
+        let says = |wanted: &str| shown.lines().any(|line| line == wanted);
+        Self {
+            active: says("ActiveState=active") || says("ActiveState=reloading") || says("ActiveState=refreshing"),
+            enabled: says("UnitFileState=enabled") || says("UnitFileState=static"),
+            exists: !says("LoadState=not-found"),
+            starting: says("ActiveState=activating"),
+            can_be_enabled: says("UnitFileState=enabled") || says("UnitFileState=disabled"),
+        }
+    }
 }
 
 /// Those who ask while a reload is under way share the next one.
@@ -53,7 +62,11 @@ pub fn reload(host: &Host) -> Result<()> {
 
 /// Where `systemctl` says only that the job failed, the cause is taken from the journal.
 pub fn act(host: &Host, verb: &str, unit: &str) -> Result<()> {
-    let output = host.output(&systemctl(verb, &[unit]))?;
+    act_within(host, verb, unit, DEADLINE)
+}
+
+pub fn act_within(host: &Host, verb: &str, unit: &str, deadline: Duration) -> Result<()> {
+    let output = host.output(&systemctl(verb, &[unit]).deadline(deadline))?;
     let cause = || if output.stderr.contains("journalctl") { last_run(host, unit) } else { output.complaint() };
     ensure!(output.status.success(), "{verb} {unit}: {}", cause());
     Ok(())

@@ -1,6 +1,9 @@
 //! The units that the inventory names, and `muster-ready.target`.
 
+mod note;
 mod ready;
+mod start;
+mod stopped;
 mod unit;
 
 use anyhow::Result;

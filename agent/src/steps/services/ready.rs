@@ -13,7 +13,7 @@ use crate::{
     engine::Key,
     host::{
         Access, Entry,
-        systemd::{self, UNIT_DIRECTORY, systemctl},
+        systemd::{self, UNIT_DIRECTORY, Unit, systemctl},
     },
     plan::{Context, Plan},
     state::Snapshot,
@@ -87,9 +87,10 @@ pub fn plan_target(plan: &mut Plan) -> Result<()> {
     if !plan.host.exists(MARK) || !systemd::state(plan.host, TARGET)?.active || plan.note().is_none() {
         let mut started = Started::new();
         for (name, service) in wanted {
-            if !systemd::state(plan.host, &name.unit())?.active {
-                let files = program::read_files(plan.context, Watched::of(plan.spec, name, service).all())?;
-                started.insert(name.unit(), digest(&files)?);
+            let unit = Unit::find(plan.host, &name.unit())?;
+            if !unit.state.active {
+                let files = program::read_files(plan.context, Watched::of_unit(plan.spec, name, service, &unit).all())?;
+                started.insert(unit.id, digest(&files)?);
             }
         }
         plan.memorise(&started)?;

@@ -1,160 +1,180 @@
-//! One unit. If it does not start with its new files, it gets back those that it last started with.
+//! One unit of the inventory's: which files it reads, and what it takes to have it running.
 
-use std::{path::Path, thread, time::Duration};
+use std::path::Path;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use muster_proto::{
-    Spec, StepName, UnitName,
+    Spec, UnitName,
     spec::{After, Service, ServiceState},
 };
-use serde::{Deserialize, Serialize};
 
-use super::ready;
-use crate::{
-    engine::Key,
-    host::{
-        Host,
-        systemd::{self, UNIT_DIRECTORY, UnitState, systemctl},
-    },
-    plan::{Context, Plan},
-    state::{Purpose, Snapshot},
-    steps::program,
+use super::{
+    note::{self, Note},
+    ready, start, stopped,
 };
-
-/// systemd counts most services as started once it has forked them.
-const SETTLING: Duration = Duration::from_secs(1);
-
-/// How the unit stood before Muster first saw it.
-#[derive(Serialize, Deserialize)]
-struct Before {
-    active: bool,
-    enabled: bool,
-}
+use crate::{
+    engine::Waiting,
+    host::{
+        Entry,
+        systemd::{self, UNIT_DIRECTORY, Unit, systemctl},
+    },
+    plan::Plan,
+    state::{Purpose, Snapshot},
+    steps::{filled, program},
+};
 
 /// The spec's files that the unit reads.
 pub struct Watched<'a> {
+    /// Those that systemd reads for it.
+    own: Vec<&'a str>,
     restart: Vec<&'a str>,
     reload: Vec<&'a str>,
 }
 
 impl<'a> Watched<'a> {
+    /// As far as the spec alone can tell.
     pub fn of(spec: &'a Spec, name: &UnitName, service: &Service) -> Self {
-        let own = ["", ".d"].map(|suffix| format!("{UNIT_DIRECTORY}/{}{suffix}", name.unit()));
-        let restart: Vec<_> = service.restart_on.iter().map(ToString::to_string).chain(own).collect();
-        let reload: Vec<_> = service.reload_on.iter().map(ToString::to_string).collect();
-        Self { restart: program::files_under(spec, &restart), reload: program::files_under(spec, &reload) }
+        let [restart, reload] = [&service.restart_on, &service.reload_on]
+            .map(|paths| program::files_under(spec, &paths.iter().map(|path| path.as_str()).collect::<Vec<_>>()));
+        Self { own: program::files_under(spec, &systemd::paths_of(&name.unit())), restart, reload }
+    }
+
+    /// With the files of the unit's other names.
+    pub fn of_unit(spec: &'a Spec, name: &UnitName, service: &Service, unit: &Unit) -> Self {
+        let paths = unit.names.iter().flat_map(|name| systemd::paths_of(name)).chain(unit.sources.clone());
+        let mut watched = Self::of(spec, name, service);
+        watched.own.extend(program::files_under(spec, &paths.collect::<Vec<_>>()));
+        watched
     }
 
     pub fn all(&self) -> Vec<&'a str> {
-        [&self.restart[..], &self.reload].concat()
+        [&self.own[..], &self.restart, &self.reload].concat()
+    }
+
+    fn only_reloads(&self, path: &str) -> bool {
+        self.reload.contains(&path) && !self.restart.contains(&path) && !self.own.contains(&path)
     }
 }
 
 pub fn plan(plan: &mut Plan, name: &UnitName) -> Result<()> {
-    let unit = name.unit();
-    let state = systemd::state(plan.host, &unit)?;
-    let Some(service) = plan.spec.services.get(name) else { return plan_release(plan, &unit, state) };
+    let note = plan.recall::<Note>();
+    let mut unit = Unit::find(plan.host, &name.unit())?;
+    if let Some(id) = note.as_ref().and_then(|note| note.id.as_ref()).filter(|_| !unit.state.exists) {
+        unit = Unit::find(plan.host, id)?;
+    }
+    let Some(service) = plan.spec.services.get(name) else { return note::plan_release(plan, &unit, note) };
     let is_running = service.state == ServiceState::Running;
-    if !state.exists {
-        ensure!(!is_running, "there is no unit {unit}; a package or a file has to bring it");
+    if !unit.state.exists {
+        ensure!(!is_running, "there is no unit {}; a package or a file has to bring it", name.unit());
         return Ok(());
     }
-    if plan.note().is_none() {
-        plan.memorise(&Before { active: state.active, enabled: state.enabled })?;
+    let mut others = plan.spec.services.iter().filter(|(_, other)| other.state != service.state);
+    if let Some((other, _)) = others.find(|(other, _)| unit.names.contains(&other.unit())) {
+        bail!("{name} and {other} are one unit, and only one of them is listed as stopped");
     }
-    plan_enabling(plan, &unit, state, is_running && !service.after.contains(&After::Ready));
+    let first = Note { active: unit.state.active, enabled: unit.state.enabled, ..Note::default() };
+    let mut note = Note { id: Some(unit.id.clone()), ..note.unwrap_or(first) };
     if !is_running {
-        if state.active || state.starting {
-            plan.run(systemctl("stop", &[&unit]));
-        }
-        return Ok(());
+        return stopped::plan(plan, &unit, note);
+    } else if unit.is_masked {
+        return plan_unmasking(plan, &unit.id, note);
     }
+    plan.memorise(&note)?;
+    if plan.finish_files()? {
+        plan.reload_systemd();
+    }
+    stopped::plan_trigger_starts(plan, &std::mem::take(&mut note.triggers))?;
+    plan.memorise(&note)?;
+    plan_enabling(plan, &unit, !service.after.contains(&After::Ready));
+    plan_start(plan, &unit, &Watched::of_unit(plan.spec, name, service, &unit), note)
+}
 
-    let watched = Watched::of(plan.spec, name, service);
+pub fn plan_enabling(plan: &mut Plan, unit: &Unit, enabled: bool) {
+    if unit.state.can_be_enabled && unit.state.enabled != enabled {
+        plan.run(systemctl(if enabled { "enable" } else { "disable" }, &[&unit.id]));
+    }
+}
+
+fn plan_unmasking(plan: &mut Plan, id: &str, mut note: Note) -> Result<()> {
+    let is_mask = |path: String| {
+        let is_link = plan.host.read(&path)? == Some(Entry::Link { target: "/dev/null".into() });
+        ensure!(
+            !plan.spec.files.contains_key(path.as_str()),
+            "{id} is masked by {path}, which is listed under `files`"
+        );
+        Ok(is_link)
+    };
+    let verb = if is_mask(format!("{UNIT_DIRECTORY}/{id}"))? {
+        note.masked = true;
+        "unmask"
+    } else if is_mask(format!("/run/systemd/system/{id}"))? {
+        "unmask --runtime"
+    } else {
+        bail!("{id} is masked by its package, a generator or its template, which Muster does not undo");
+    };
+    plan.memorise(&note)?;
+    plan.run(systemctl(verb, &[id]));
+    plan.incomplete = true;
+    Ok(())
+}
+
+fn is_another_specs(plan: &Plan, path: &str, files: &Snapshot) -> bool {
+    match (plan.spec.files.get(path).filter(|file| file.link.is_none()), files.get(path)) {
+        (Some(file), Some(Some(Entry::File { content, .. }))) => {
+            filled(plan.context, &file.content).is_ok_and(|wanted| wanted != *content)
+        }
+        _ => false,
+    }
+}
+
+fn plan_start(plan: &mut Plan, unit: &Unit, watched: &Watched, note: Note) -> Result<()> {
+    let (key, id, boot) = (plan.key.clone(), unit.id.clone(), Some(plan.host.boot_id()));
     let files = program::read_files(plan.context, watched.all())?;
     let working = plan.context.ledger.snapshot(plan.key, Purpose::Working)?;
-    let only_reloads =
-        |path: &String| watched.reload.contains(&path.as_str()) && !watched.restart.contains(&path.as_str());
     let differs = |path: &&String| files.get(*path) != working.get(*path);
     let changed: Vec<_> = files.keys().chain(working.keys()).filter(differs).collect();
-    let verb = match (state.active, changed.is_empty()) {
+    // `muster-ready.target` has started it with these files already.
+    let is_fresh = working.is_empty() && ready::has_started(plan.context, &id, &files)?;
+
+    let has_run = unit.runs_once && (note.ran == boot || unit.has_succeeded && !unit.is_busy);
+    let done = Note { ran: boot.filter(|_| unit.runs_once), ..note };
+    if has_run && (changed.is_empty() || is_fresh) {
+        if !changed.is_empty() {
+            plan.guard(move |context| context.ledger.keep_snapshot(&key, Purpose::Working, &files));
+        }
+        return plan.memorise(&done);
+    } else if unit.runs_once && unit.is_busy {
+        plan.call(format!("wait for {id} to end"), move |context| start::await_end(&context.host, &id));
+        plan.incomplete = true;
+        return Ok(());
+    }
+    let verb = match (unit.state.active, changed.is_empty()) {
         (true, true) => return Ok(()),
         (false, true) => "start",
-        // It has these files already, and only has to be seen to stay up.
-        (true, false) if working.is_empty() && ready::has_started(plan.context, &unit, &files)? => "start",
-        (true, false) if changed.into_iter().all(only_reloads) => "reload-or-restart",
+        // It only has to be seen to stay up.
+        (true, false) if is_fresh => "start",
+        (true, false) if changed.iter().all(|path| watched.only_reloads(path)) => "reload-or-restart",
         (_, false) => "restart",
     };
-    let key = plan.key.clone();
-    plan.call(format!("{verb} {unit}"), move |context| match start(&context.host, verb, &unit) {
+    // A later spec may have written it since this job began, and that spec must be the one to hear of a failure.
+    if let Some(path) = changed.iter().find(|path| is_another_specs(plan, path, &files)) {
+        bail!(Waiting::because(format!("waits for {path} to be as the inventory has it")));
+    }
+    // The `files` step has had systemd reload for the others.
+    let is_unread = |path: &&String| {
+        (systemd::is_unit_file(path) || unit.sources.contains(path)) && !Path::new(path).starts_with(UNIT_DIRECTORY)
+    };
+    if changed.iter().any(is_unread) {
+        plan.reload_systemd();
+    }
+    plan.call(format!("{verb} {id}"), move |context| match start::start(&context.host, verb, &id) {
+        // Another unit that reads them may have put the earlier ones back meanwhile.
+        Ok(()) if program::read_files(context, files.keys().map(String::as_str))? != files => Ok(()),
         Ok(()) => context.ledger.keep_snapshot(&key, Purpose::Working, &files),
         Err(error) => {
             let error = anyhow!(context.desired.redact(&format!("{error:#}")));
-            Err(fall_back(context, &key, &unit, &files, working, error))
+            Err(start::fall_back(context, &key, &id, &files, working, error))
         }
     });
-    Ok(())
-}
-
-fn plan_enabling(plan: &mut Plan, unit: &str, state: UnitState, enabled: bool) {
-    if state.can_be_enabled && state.enabled != enabled {
-        plan.run(systemctl(if enabled { "enable" } else { "disable" }, &[unit]));
-    }
-}
-
-fn start(host: &Host, verb: &str, unit: &str) -> Result<()> {
-    // Failures in a row would otherwise use up the starts that systemd allows.
-    host.output(&systemctl("reset-failed", &[unit]))?;
-    systemd::act(host, verb, unit)?;
-    thread::sleep(SETTLING);
-    ensure!(systemd::state(host, unit)?.active, "{unit} did not stay up: {}", systemd::last_run(host, unit));
-    Ok(())
-}
-
-/// Returns the error to show. The files' own items show it too, and leave them as they are.
-fn fall_back(
-    context: &Context,
-    key: &Key,
-    unit: &str,
-    files: &Snapshot,
-    mut working: Snapshot,
-    error: anyhow::Error,
-) -> anyhow::Error {
-    if working.is_empty() {
-        return error;
-    }
-    // A new drop-in has to go. Any other newly watched path may hold what the unit has had all along.
-    for path in files.keys().filter(|path| Path::new(path).starts_with(UNIT_DIRECTORY)) {
-        working.entry(path.clone()).or_insert(None);
-    }
-    // What the spec has dropped is no longer Muster's to write.
-    working.retain(|path, entry| files.get(path).is_some_and(|current| current != entry));
-    if working.is_empty() {
-        return error;
-    }
-    let recover = || {
-        context.restore(&working)?;
-        systemd::reload(&context.host)?;
-        start(&context.host, "restart", unit)
-    };
-    for path in working.keys() {
-        context.undone(&Key::new(StepName::Files, path), anyhow!("{unit} does not start with it, so it was put back"));
-    }
-    match recover().context("nor does it start with its earlier files") {
-        Ok(()) => context.undone(key, anyhow!("{error:#}; it runs again with its earlier files")),
-        Err(worse) => context.undone(key, anyhow!("{error:#}; {}", context.desired.redact(&format!("{worse:#}")))),
-    }
-}
-
-fn plan_release(plan: &mut Plan, unit: &str, state: UnitState) -> Result<()> {
-    if let Some(Before { active, enabled }) = plan.recall() {
-        plan_enabling(plan, unit, state, enabled);
-        if state.active != active && (state.exists || state.active) {
-            plan.run(systemctl(if active { "start --no-block" } else { "stop" }, &[unit]));
-        }
-    }
-    let key = plan.key.clone();
-    plan.guard(move |context| context.ledger.keep_snapshot(&key, Purpose::Working, &Snapshot::new()));
-    plan.remember(None);
-    Ok(())
+    plan.memorise(&done)
 }
