@@ -57,6 +57,11 @@ pub(super) fn with_block(mut content: Vec<u8>, text: &str) -> Vec<u8> {
 }
 
 impl Block<'_> {
+    /// What a file would say without Muster.
+    pub fn own_text(content: &[u8]) -> String {
+        String::from_utf8_lossy(&split(content).0.concat()).into_owned()
+    }
+
     pub(super) fn put_in(&self, content: &[u8]) -> Vec<u8> {
         let (lines, place) = split(content);
         let (above, below) = lines.split_at(place.unwrap_or(match self.position {

@@ -1,65 +1,113 @@
 //! Name servers and search domains: through systemd-resolved where programs ask it, else in `resolv.conf`.
 
-use anyhow::Result;
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Result, bail};
 use muster_proto::{StepName, spec::Dns};
 
 use super::{Step, joined, one_item_if};
 use crate::{
     host::{
-        Entry,
+        Entry, Host,
         systemd::{self, systemctl},
     },
-    plan::{HEADER, Plan},
+    plan::{Block, HEADER, Plan, Position},
 };
 
 pub const STEP: Step = Step::new(StepName::Dns, |context| one_item_if(context.desired.spec.dns.is_some()), plan);
 
 const RESOLV_CONF: &str = "/etc/resolv.conf";
 const RESOLVED: &str = "systemd-resolved.service";
+/// resolved writes the servers that it uses here.
+const RESOLVEDS_LISTING: &str = "/run/systemd/resolve/resolv.conf";
+const STUB: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53));
+const DHCPCD_CONF: &str = "/etc/dhcpcd.conf";
 const NETWORK_MANAGER: &str = "NetworkManager.service";
 
 fn plan(plan: &mut Plan) -> Result<()> {
-    let resolved = match plan.host.read(RESOLV_CONF)? {
-        Some(Entry::Link { target }) => target.contains("systemd/resolv"),
-        Some(Entry::File { content, .. }) => {
-            !content.starts_with(HEADER.as_bytes())
-                && String::from_utf8_lossy(&content).contains("nameserver 127.0.0.53")
+    let dns = plan.spec.dns.as_ref().filter(|dns| !(dns.servers.is_empty() && dns.search.is_empty()));
+    let resolved = systemd::state(plan.host, RESOLVED)?;
+    let is_resolveds = resolved.exists && leads_to_resolved(plan.host.read(RESOLV_CONF)?);
+    // Where it runs, `nsswitch.conf` may send programs to it whatever `resolv.conf` says.
+    let has_resolved = is_resolveds || resolved.active;
+    if let Some(dns) = dns {
+        if has_resolved {
+            // Each of these files is named to be read last.
+            plan.config("/etc/systemd/resolved.conf.d/zz-muster.conf", &resolved_conf(dns))?;
         }
-        None => false,
-    };
-    match plan.spec.dns.as_ref().filter(|dns| !(dns.servers.is_empty() && dns.search.is_empty())) {
-        Some(dns) if resolved => plan.config("/etc/systemd/resolved.conf.d/muster.conf", &resolved_conf(dns))?,
-        Some(dns) => {
-            // Either would write the file again with each DHCP lease.
-            if plan.host.has_program("NetworkManager") {
-                plan.config("/etc/NetworkManager/conf.d/99-muster.conf", "[main]\ndns=none\n")?;
-            }
-            if plan.host.exists("/etc/dhcp/dhclient-enter-hooks.d") {
-                plan.config("/etc/dhcp/dhclient-enter-hooks.d/zz-muster", "make_resolv_conf() { :; }\n")?;
-            }
-            let text = resolv_conf(dns, &machines_own(plan)?);
-            plan.config(RESOLV_CONF, &text)?;
+        if !is_resolveds {
+            plan_resolv_conf(plan, dns)?;
         }
-        None => {}
     }
-    if plan.finish_files()? {
-        if resolved {
-            plan.run(systemctl("restart", &[RESOLVED]));
-        } else if systemd::state(plan.host, NETWORK_MANAGER)?.active {
-            plan.run(systemctl("reload", &[NETWORK_MANAGER]));
-        }
+    let changed = plan.finish_files()?;
+    if changed && !is_resolveds && systemd::state(plan.host, NETWORK_MANAGER)?.active {
+        plan.run(systemctl("reload", &[NETWORK_MANAGER]));
+    }
+    if dns.is_some() && is_resolveds {
+        plan.service(RESOLVED, changed)?;
+    } else if changed && has_resolved {
+        plan.run(systemctl("restart", &[RESOLVED]));
+    }
+    if let Some(dns) = dns.filter(|_| !plan.spec.files.contains_key(RESOLV_CONF)).cloned() {
+        let listing = if is_resolveds { RESOLVEDS_LISTING } else { RESOLV_CONF };
+        plan.check(move |context| require_servers(&context.host, listing, &dns));
     }
     Ok(())
 }
 
+fn leads_to_resolved(resolv_conf: Option<Entry>) -> bool {
+    match resolv_conf {
+        Some(Entry::Link { target }) => target.contains("systemd/resolv"),
+        Some(Entry::File { content, .. }) => {
+            !content.starts_with(HEADER.as_bytes()) && servers(&String::from_utf8_lossy(&content)).any(|it| it == STUB)
+        }
+        None => false,
+    }
+}
+
+fn servers(resolv_conf: &str) -> impl Iterator<Item = IpAddr> {
+    resolv_conf.lines().filter_map(|line| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok())
+}
+
+/// resolved lists no server that is its own stub.
+fn require_servers(host: &Host, listing: &str, dns: &Dns) -> Result<()> {
+    let used: Vec<_> = servers(&host.read_text(listing)?).collect();
+    if let Some(missing) = dns.servers.iter().find(|server| **server != STUB && !used.contains(server)) {
+        bail!("the resolver does not use {missing}: {listing} has [{}]", joined(&used, ", "));
+    }
+    Ok(())
+}
+
+fn plan_resolv_conf(plan: &mut Plan, dns: &Dns) -> Result<()> {
+    // Each of these would write the file again with each DHCP lease.
+    if plan.host.has_program("NetworkManager") {
+        plan.config("/etc/NetworkManager/conf.d/zz-muster.conf", "[main]\ndns=none\n")?;
+    }
+    if plan.host.exists("/etc/dhcp/dhclient-enter-hooks.d") {
+        plan.config("/etc/dhcp/dhclient-enter-hooks.d/zz-muster", "make_resolv_conf() { :; }\n")?;
+    }
+    if plan.host.exists(DHCPCD_CONF) {
+        plan.block(
+            DHCPCD_CONF,
+            &Block { text: "nohook resolv.conf\n", position: Position::Top, displaces: &|_| false },
+        )?;
+    }
+    let text = resolv_conf(dns, &machines_own(plan)?);
+    plan.config(RESOLV_CONF, &text)
+}
+
 /// What `resolv.conf` would say without Muster.
 fn machines_own(plan: &Plan) -> Result<String> {
-    match plan.context.ledger.original(RESOLV_CONF)? {
-        Some(Entry::File { content, .. }) => Ok(String::from_utf8_lossy(&content).into_owned()),
-        Some(Entry::Link { target }) if target.starts_with('/') => plan.host.read_text(&target),
-        Some(Entry::Link { target }) => plan.host.read_text(&format!("/etc/{target}")),
-        None => plan.host.read_text(RESOLV_CONF),
-    }
+    let own = match plan.context.ledger.original(RESOLV_CONF)? {
+        Some(Entry::File { content, .. }) => String::from_utf8_lossy(&content).into_owned(),
+        Some(Entry::Link { target }) if target.starts_with('/') => plan.host.read_text(&target)?,
+        Some(Entry::Link { target }) => plan.host.read_text(&format!("/etc/{target}"))?,
+        None => plan.host.read_text(RESOLV_CONF)?,
+    };
+    // The saved copy has the lease of its day. NetworkManager keeps this one current, even with `dns=none`.
+    let current = plan.host.read_text("/run/NetworkManager/no-stub-resolv.conf")?;
+    let is_current = own.starts_with("# Generated by NetworkManager") && servers(&current).next().is_some();
+    Ok(if is_current { current } else { own })
 }
 
 fn resolved_conf(dns: &Dns) -> String {

@@ -7,3 +7,5 @@ mod programs;
 mod site;
 mod slurm;
 mod ssh;
+mod system;
+mod units;

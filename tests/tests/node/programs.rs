@@ -1,10 +1,11 @@
-//! Services, hooks, checks and the kernel's settings.
+//! Services, hooks and checks. The stages of `units` and `system` share their boot.
 
 use anyhow::{Result, ensure};
 use muster_tests::command::{Run, printed};
 use muster_tests::lab::{Container, Lab, stage};
 
 use crate::site::{self, N1, prints, reports, succeeds};
+use crate::{system, units};
 
 /// `app` starts only if its settings say `good`, and logs each start.
 fn with_app(settings: &str, more: &str) -> String {
@@ -34,7 +35,8 @@ fn services_hooks_and_checks_run_when_they_should() -> Result<()> {
         stage("a hook's output and time are bounded, and it tells no secret", || unruly_hooks(lab, node))?;
         stage("a failed check takes the node out of ready", || check(lab, node))?;
         stage("a late service waits for readiness, also after a reboot", || late_service(lab, node))?;
-        stage("sysctls and limits are set, and given back", || kernel(lab, node))
+        units::stages(lab, node)?;
+        system::stages(lab, node)
     })
 }
 
@@ -131,27 +133,4 @@ fn late_service(lab: &Lab, node: &Container) -> Result<()> {
     node.sudo("rm /etc/sick")?;
     node.wait_until("it is ready", "muster-agent status")?;
     prints(node, "systemctl is-active muster-ready.target app; cat /run/starts", "active active good")
-}
-
-fn kernel(lab: &Lab, node: &Container) -> Result<()> {
-    // A container may set only the sysctls of its own network.
-    let read = "sysctl -n net.ipv4.ip_local_port_range net.ipv4.tcp_fin_timeout; ulimit -Sn";
-    let before = node.sudo(read)?;
-    let role = |timeout: &str| {
-        format!(
-            "kernel:
-  sysctl: {{net.ipv4.ip_local_port_range: 20000  60000, net.ipv4.tcp_fin_timeout: {timeout}}}
-  limits: {{root: {{nofile: {{soft: 777}}}}}}"
-        )
-    };
-    succeeds(lab, &role("0x10"))?;
-    prints(node, read, "20000 60000 16 777")?;
-    node.changes_nothing()?;
-    reports(lab, &role("soon").replace("20000", "30000"), &["kernel sysctl: failed", "tcp_fin_timeout to soon"])?;
-    node.wait_until(
-        "nothing is half set",
-        "sysctl -n net.ipv4.ip_local_port_range | grep ^20000; grep 0x10 /etc/sysctl.d/99-muster.conf",
-    )?;
-    succeeds(lab, "vars: {}")?;
-    prints(node, &format!("{read}; find /etc/sysctl.d /etc/security -name '*muster*'"), &before)
 }

@@ -1,9 +1,9 @@
 //! Kernel modules, sysctls and resource limits. Each takes effect now, and has a file for the next boot.
 
+mod limits;
 mod module;
 mod sysctl;
-
-use std::fmt::Write;
+mod sysctl_files;
 
 use anyhow::Result;
 use muster_proto::StepName;
@@ -36,18 +36,6 @@ fn plan(plan: &mut Plan) -> Result<()> {
     match plan.key.item.strip_prefix(MODULE) {
         Some(name) => module::plan(plan, name),
         None if plan.key.item == SYSCTL => sysctl::plan(plan),
-        None => plan_limits(plan),
+        None => limits::plan(plan),
     }
-}
-
-fn plan_limits(plan: &mut Plan) -> Result<()> {
-    let mut text = String::new();
-    for (whom, limits) in &plan.spec.kernel.limits {
-        for (item, limit) in limits {
-            for (kind, amount) in [("soft", &limit.soft), ("hard", &limit.hard)] {
-                amount.iter().try_for_each(|amount| writeln!(text, "{whom} {kind} {item} {amount}"))?;
-            }
-        }
-    }
-    if text.is_empty() { Ok(()) } else { plan.config("/etc/security/limits.d/90-muster.conf", &text) }
 }

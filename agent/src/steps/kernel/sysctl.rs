@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use muster_proto::SysctlName;
 use serde::{Deserialize, Serialize};
 
+use super::sysctl_files;
 use crate::{host::Host, plan::Plan};
-
-const FILE: &str = "/etc/sysctl.d/99-muster.conf";
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Record {
@@ -25,9 +24,31 @@ struct Change {
     to: String,
 }
 
+/// The spec's values, with what each glob matches in its place.
+fn values(plan: &Plan) -> Result<BTreeMap<SysctlName, String>> {
+    let (sysctls, mut names) = (&plan.spec.kernel.sysctl, Vec::new());
+    for name in sysctls.keys() {
+        if !name.is_glob() {
+            names.push(name.clone());
+            continue;
+        }
+        let paths = glob::glob(&name.path())?.flatten().filter(|path| path.is_file());
+        let matched: Vec<SysctlName> =
+            paths.filter_map(|path| path.strip_prefix("/proc/sys").ok()?.to_str()?.parse().ok()).collect();
+        ensure!(!matched.is_empty(), "this kernel has nothing that matches {name}");
+        names.extend(matched);
+    }
+    let with_value = |name| sysctl_files::value_of(sysctls, &name).map(|value| (name.clone(), value.to_string()));
+    Ok(names.into_iter().filter_map(with_value).collect())
+}
+
 pub fn plan(plan: &mut Plan) -> Result<()> {
-    let (wanted, mut records) = (&plan.spec.kernel.sysctl, plan.recall::<Records>().unwrap_or_default());
+    let (wanted, mut records) = (&values(plan)?, plan.recall::<Records>().unwrap_or_default());
     let mut changes = Vec::new();
+    for (name, Record { original, .. }) in records.iter().filter(|(name, _)| !wanted.contains_key(*name)) {
+        let current = plan.host.sysctl(name).ok().filter(|current| current != original);
+        changes.extend(current.map(|from| Change { name: name.clone(), from, to: original.clone() }));
+    }
     for (name, value) in wanted {
         let (from, to) = (plan.host.sysctl(name)?, value.to_string());
         let is_as_set = records.get(name).is_some_and(|record| record.set == Some((to.clone(), from.clone())));
@@ -36,17 +57,14 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
             changes.push(Change { name: name.clone(), from, to });
         }
     }
-    for (name, Record { original, .. }) in records.iter().filter(|(name, _)| !wanted.contains_key(*name)) {
-        let current = plan.host.sysctl(name).ok().filter(|current| current != original);
-        changes.extend(current.map(|from| Change { name: name.clone(), from, to: original.clone() }));
-    }
     if !changes.is_empty() {
         plan.memorise(&records)?;
     }
     if !wanted.is_empty() {
-        plan.config(FILE, &wanted.iter().map(|(name, value)| format!("{name} = {value}\n")).collect::<String>())?;
+        sysctl_files::plan(plan, wanted)?;
     }
     records.retain(|name, _| wanted.contains_key(name));
+    plan.release_other_files()?;
     if changes.is_empty() {
         plan.remember(note(&records)?);
         return Ok(());
@@ -55,7 +73,13 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     let key = plan.key.clone();
     plan.described_guard(format!("set {}", description.join(", ")), move |context| {
         for (index, change) in changes.iter().enumerate() {
-            let shown = set(&context.host, change).inspect_err(|_| {
+            let shown = set(&context.host, change);
+            // Some go one way only, and `vm.dirty_bytes` refuses the 0 that it started with.
+            if let (Err(error), false) = (&shown, records.contains_key(&change.name)) {
+                tracing::warn!("{} keeps its value until the next boot: {error:#}", change.name);
+                continue;
+            }
+            let shown = shown.inspect_err(|_| {
                 changes[..=index].iter().for_each(|made| drop(context.host.set_sysctl(&made.name, &made.from)));
             })?;
             records.entry(change.name.clone()).and_modify(|record| record.set = Some((change.to.clone(), shown)));
