@@ -10,6 +10,7 @@ mod desired;
 mod engine;
 mod facts;
 mod host;
+mod installation;
 pub mod link;
 mod log;
 mod plan;

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const START_AGENT: &str = include_str!("../../packaging/cloud-init/start-agent");
+const PREPARE_BOOT: &str = include_str!("../../packaging/cloud-init/prepare-boot");
+const KEEP_HOST_KEY: &str = include_str!("../../packaging/cloud-init/keep-host-key");
 const SET_SSH_PORT: &str = include_str!("../../packaging/cloud-init/set-ssh-port");
 const UNIT: &str = include_str!("../../packaging/cloud-init/muster-agent.service");
 
@@ -101,10 +103,11 @@ pub fn check_size(inventory: &Inventory) -> Result<()> {
 fn admin_account(admin: &Admin) -> String {
     let keys: String = admin.ssh_keys.iter().map(|key| format!("  - {}\n", quoted(key.as_str()))).collect();
     format!(
-        "users:\n- name: {}\n  homedir: {}\n  primary_group: \"users\"\n  shell: \"/bin/bash\"\n  \
+        "users:\n- name: {}\n  homedir: {}\n  uid: {}\n  primary_group: \"users\"\n  shell: \"/bin/bash\"\n  \
          sudo: \"ALL=(ALL) NOPASSWD:ALL\"\n  lock_passwd: true\n  ssh_authorized_keys:\n{keys}",
         quoted(admin.user.as_str()),
         quoted(&admin.home()),
+        Admin::UID,
     )
 }
 
@@ -129,9 +132,12 @@ fn agent_files(inventory: &Inventory, keys: &ClusterKeys, name: &NodeName, seed:
     let controllers: Vec<_> = inventory.controllers.iter().map(ToString::to_string).collect();
     let unit = UNIT.replace("@CONTROLLERS@", &controllers.join(" "));
 
-    let mut text = String::from("write_files:\n");
+    let host_key = ssh::private_text(&keys.first_boot_key(name, seed)?)?;
+
+    let mut text = format!("bootcmd:\n{}write_files:\n", command(PREPARE_BOOT, ""));
     for (path, mode, content) in [
         (Bootstrap::PATH, "0600", settings.as_str()),
+        ("/etc/muster/first-boot-key", "0600", &host_key),
         ("/etc/muster/root.pem", "0644", &root_pem),
         ("/etc/muster/start-agent", "0644", START_AGENT),
         ("/etc/systemd/system/muster-agent.service", "0644", &unit),
@@ -139,13 +145,16 @@ fn agent_files(inventory: &Inventory, keys: &ClusterKeys, name: &NodeName, seed:
         let content = block(content.lines().filter(|line| !line.starts_with('#')));
         write!(text, "- path: {}\n  permissions: {}\n  content: {content}", quoted(path), quoted(mode))?;
     }
-    text.push_str("runcmd:\n");
-    if let Some(port) = ssh_port(inventory, name) {
-        let script: Vec<_> = SET_SSH_PORT.lines().filter(|line| !line.starts_with('#')).collect();
-        writeln!(text, "- [\"sh\", \"-c\", {}, \"sh\", \"{port}\"]", quoted(&script.join("\n")))?;
-    }
-    writeln!(text, "- [\"sh\", \"-c\", {}]", quoted(START_UNIT))?;
-    Ok(text)
+    write!(text, "runcmd:\n{}", command(KEEP_HOST_KEY, ""))?;
+    text.extend(ssh_port(inventory, name).map(|port| command(SET_SSH_PORT, &port.to_string())));
+    Ok(text + &command(START_UNIT, ""))
+}
+
+/// An item of `bootcmd` or `runcmd`: the script without its comments, and its one argument.
+fn command(script: &str, argument: &str) -> String {
+    let lines: Vec<_> = script.lines().filter(|line| !line.starts_with('#')).collect();
+    let arguments = if argument.is_empty() { String::new() } else { format!(", \"sh\", {}", quoted(argument)) };
+    format!("- [\"sh\", \"-c\", {}{arguments}]\n", quoted(&lines.join("\n")))
 }
 
 /// cloud-init reads YAML 1.1, in which a bare `no` or `007` is not text, and it may not read UTF-8.

@@ -1,4 +1,4 @@
-# The lab's cluster: a file server, and a client that joins the domain and mounts from it.
+# The lab's cluster. Both nodes join the domain, and each mounts from both. files1 is like Ubuntu, and login1 like RHEL.
 # The harness fills in ADMIN_KEY, and puts ca.pem beside its copy of this file.
 version: 1
 cluster: lab
@@ -15,8 +15,8 @@ admin:
   ssh_keys: ["ADMIN_KEY"]
 
 nodes:
-  files1: {roles: [storage], ip: 10.77.0.11}
-  login1: {roles: [member], ip: 10.77.0.12}
+  files1: {roles: [member, storage], ip: 10.77.0.11}
+  login1: {roles: [member, login], ip: 10.77.0.12}
 
 secrets:
   join_password: {}
@@ -44,20 +44,34 @@ roles:
     files:
       /etc/motd: {content: "{{ vars.greeting }} to {{ node.fqdn }}\n"}
 
-  storage:
-    exports:
-      /srv/shared: {to: ["@member"], mode: "1777"}
-
   member:
     ssh: {password_login: true}
+    directory: {login_groups: [Lab Users]}
+    mounts:
+      /home: {type: nfs, source: "files1:/srv/home"}
+      /shared: {type: nfs, source: "login1:/srv/shared"}
+
+  storage:
+    exports:
+      /srv/home: {to: ["@member"], homes: true}
+    mounts:
+      /tmp: {type: bind, source: /srv/tmp}
+    files:
+      /srv/tmp: {directory: true, mode: "1777"}
+
+  login:
+    users:
+      kim: {uid: 1000, home: /data/kim}
     packages: {hello: present}
     kernel:
       modules: {dummy: {options: numdummies=2}, nbd: blocked}
       sysctl: {vm.swappiness: 7}
     firewall:
       ssh: {ports: [22], from: [10.77.0.1]}
-    directory: {login_groups: [Lab Users]}
-    mounts:
-      /shared: {type: nfs, source: "files1:/srv/shared"}
+      cluster: {ports: [2049, 6817-6819], from: ["@member"]}
+    exports:
+      /srv/shared: {to: ["@member"]}
     files:
+      /srv/shared: {directory: true, group: lab users, mode: "2775"}
       /etc/shared.key: {secret: shared_key, mode: "0400"}
+      /etc/ssh/sshd_config.d/10-site.conf: {content: "MaxAuthTries 5\n"}

@@ -20,6 +20,7 @@ use_network_manager() {
 use_authselect() {
   mkdir -p "$root"/{etc/authselect/custom,var/lib/authselect}
   chroot "$root" authselect select local with-faillock --force --nobackup
+  echo 'd /run/faillock 0755 root root' >"$root/etc/tmpfiles.d/faillock.conf"
   cat >"$root/etc/pam.d/sshd" <<'END'
 auth     substack password-auth
 account  required pam_nologin.so
@@ -47,8 +48,10 @@ add_admin() {
 
 # Debian's policy knows no cloud-init, and lags behind some daemons, so those are let through. sshd stays confined.
 enforce_selinux() {
-  printf '(typepermissive %s)\n' initrc_t systemd_generator_t systemd_tmpfiles_t mount_t NetworkManager_t firewalld_t \
-    sssd_t iptables_t nfsd_t rpcd_t >"$root/tmp/lab.cil"
+  printf '(typepermissive %s)\n' initrc_t systemd_generator_t systemd_tmpfiles_t mount_t firewalld_t sssd_t nfsd_t rpcd_t \
+    ntpd_t systemd_journal_init_t systemd_user_runtime_dir_t >"$root/tmp/lab.cil"
+  # What RHEL's order of PAM modules asks of sshd.
+  echo '(allow sshd_t unconfined_t (key (link search write)))' >>"$root/tmp/lab.cil"
   chroot "$root" semodule --noreload --install /tmp/lab.cil
   rm "$root/tmp/lab.cil"
   sed -i 's/^SELINUX=.*/SELINUX=enforcing/' "$root/etc/selinux/config"

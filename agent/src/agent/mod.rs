@@ -6,18 +6,19 @@ mod worker;
 
 use std::{
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use muster_proto::{
-    Bootstrap, Progress,
+    Bootstrap, Progress, StepName,
     v1::{AgentOffer, Report, Update},
 };
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time::{sleep, sleep_until},
 };
 
@@ -30,6 +31,7 @@ use crate::{
     plan::Contact,
     report::bounded_report,
     state::{Ledger, Status, Store},
+    steps,
 };
 
 const SAVE_RETRY: Duration = Duration::from_secs(5);
@@ -77,6 +79,13 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
     let (store, _lock) = Store::open(&host)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
+    let firewall_changed = Arc::new(Notify::new());
+    if !host.is_sandbox() && options.once.is_none() {
+        let changed = firewall_changed.clone();
+        if let Err(error) = steps::watch_firewall(host.clone(), move || changed.notify_one()) {
+            tracing::warn!("cannot watch nftables, so a flush is noticed only with other drift: {error}");
+        }
+    }
     let (mut agent, mut events) = Agent::start(host, store, settings, options.once.is_some())?;
     let mut timeout = std::pin::pin!(sleep(options.once.unwrap_or_default()));
     let mut next_recheck = Instant::now() + backoff::about(options.recheck);
@@ -114,6 +123,7 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
             changed = agent.worker.finish_one() => agent.reporter.facts_may_differ |= changed,
             () = agent.upgrader.finish_download() => {}
             () = sleep_until(wake.into()) => agent.save(),
+            () = firewall_changed.notified() => agent.worker.recheck_step(StepName::Firewall),
             _ = hangup.recv() => next_recheck = Instant::now(),
             () = &mut timeout, if agent.once => break Ending::TimedOut,
             _ = terminate.recv() => break Ending::Signalled,
@@ -149,7 +159,15 @@ impl Agent {
         let (holdings, held) = watch::channel(holdings);
         let (sender, events) = mpsc::unbounded_channel();
         let reporter = Reporter::new(&host, &store, settings.name.as_str());
-        let worker = Worker::new(host.clone(), Ledger::load(&store)?, once);
+        let ledger = Ledger::load(&store)?;
+        if dormant.is_none() && !host.is_sandbox() {
+            // Commands cannot be run from the runtime's own thread.
+            let guarded = thread::scope(|scope| scope.spawn(|| steps::guard_before_enrolment(&host, &ledger)).join());
+            if let Ok(Err(error)) = guarded {
+                tracing::warn!("the metadata service is unguarded until there is a spec: {error:#}");
+            }
+        }
+        let worker = Worker::new(host.clone(), ledger, once);
         let upgrader = Upgrader::new(&host, &store, once);
         let saver = store.clone();
         let save = Arc::new(move |identity: &_| saver.save_identity(identity));

@@ -96,6 +96,10 @@ impl Worker {
         self.engine.recheck();
     }
 
+    pub fn recheck_step(&mut self, step: StepName) {
+        self.engine.recheck_step(step);
+    }
+
     pub fn start_jobs(&mut self) {
         for Job { step, items, work } in self.engine.start_jobs(Instant::now()) {
             let (sender, theirs) = (self.sender.clone(), items.clone());

@@ -9,7 +9,7 @@ use super::{BadInput, Format};
 use crate::{
     agent::{self, Ending, Options, Summary},
     host::Host,
-    settings,
+    installation, settings,
     state::{Status, Store},
     upgrade,
 };
@@ -45,6 +45,9 @@ struct Printed<'a> {
 
 pub fn run(host: Host, arguments: Arguments, output: Format) -> Result<bool> {
     let settings = settings::load(&host, arguments.user_data.as_deref()).map_err(BadInput)?;
+    if !host.is_sandbox() {
+        installation::mend(&host);
+    }
     let options = Options { once: arguments.once.then_some(arguments.timeout), recheck: arguments.recheck };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let summary = runtime.block_on(agent::run(host.clone(), settings, options));

@@ -85,6 +85,11 @@ impl Engine {
         self.items.values_mut().filter(|item| item.running.is_none()).for_each(|item| item.due = true);
     }
 
+    /// As [`Self::recheck`] for one step, whose items run again even if they are running now.
+    pub fn recheck_step(&mut self, step: StepName) {
+        self.items.iter_mut().filter(|(key, _)| key.step == step).for_each(|(_, item)| item.due = true);
+    }
+
     pub fn retry_now(&mut self) {
         self.items
             .values_mut()

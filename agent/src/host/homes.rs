@@ -72,6 +72,7 @@ fn grant(host: &Host, export: &Path, request: &str) -> Result<PathBuf> {
     let owner = (!host.is_sandbox()).then_some(owner);
     copy_directory(&host.root().join("etc/skel"), &draft, 0o700, owner).context("copy /etc/skel")?;
     fs::rename(&draft, &home)?;
+    host.relabel_tree(&home.to_string_lossy())?;
     Ok(home)
 }
 

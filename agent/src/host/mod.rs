@@ -9,7 +9,9 @@ pub mod homes;
 pub mod mounts;
 pub mod network;
 pub mod packages;
+pub mod selinux;
 pub mod systemd;
+mod temporary;
 pub mod users;
 mod walk;
 
@@ -129,6 +131,13 @@ impl Host {
     pub fn relabel(&self, path: &str) -> Result<()> {
         if self.has_selinux() {
             self.run(&Command::new("restorecon", ["--", path]))?;
+        }
+        Ok(())
+    }
+
+    pub fn relabel_tree(&self, path: &str) -> Result<()> {
+        if self.has_selinux() {
+            self.run(&Command::new("restorecon", ["-R", "--", path]))?;
         }
         Ok(())
     }

@@ -5,7 +5,10 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 use muster_proto::v1::MountedFilesystem;
 
-use super::Host;
+use super::{Access, Entry, Host};
+
+/// Holds a file for each path whose mounts are set aside, with how many they are.
+const SET_ASIDE: &str = "/run/muster-covered";
 
 /// In the order in which they were mounted.
 pub fn table(host: &Host) -> Result<Vec<MountedFilesystem>> {
@@ -13,9 +16,36 @@ pub fn table(host: &Host) -> Result<Vec<MountedFilesystem>> {
     Ok(String::from_utf8_lossy(&bytes).lines().filter_map(parse_line).collect())
 }
 
-/// The uppermost filesystem on `path`. An automount that waits for its first use is none.
+/// The uppermost filesystem on `path`. An automount that waits for its first use is none, nor is one that is set aside.
 pub fn mounted_at(host: &Host, path: &str) -> Result<Option<MountedFilesystem>> {
-    Ok(table(host)?.into_iter().rfind(|mounted| mounted.path == path && mounted.r#type != "autofs"))
+    Ok(layers(host, path)?.into_iter().skip(count_set_aside(host, path)?).last())
+}
+
+fn layers(host: &Host, path: &str) -> Result<Vec<MountedFilesystem>> {
+    Ok(table(host)?.into_iter().filter(|mounted| mounted.path == path && mounted.r#type != "autofs").collect())
+}
+
+fn record_of(path: &str) -> String {
+    format!("{SET_ASIDE}/{}", super::systemd::escape_path(path))
+}
+
+fn count_set_aside(host: &Host, path: &str) -> Result<usize> {
+    Ok(host.read_text(&record_of(path))?.parse().unwrap_or(0))
+}
+
+/// For the rest of this boot, what is mounted on `path` now counts as the bare directory.
+pub fn set_aside(host: &Host, path: &str) -> Result<()> {
+    let content = layers(host, path)?.len().to_string().into();
+    host.make_directory(SET_ASIDE, Access::root(0o755))?;
+    host.write_for_this_boot(&record_of(path), &Entry::File { content, access: Access::root(0o644) })
+}
+
+pub fn is_set_aside(host: &Host, path: &str) -> Result<bool> {
+    Ok(count_set_aside(host, path)? > 0)
+}
+
+pub fn take_back(host: &Host, path: &str) -> Result<()> {
+    host.remove(&record_of(path))
 }
 
 pub fn has_automount(host: &Host, path: &str) -> Result<bool> {

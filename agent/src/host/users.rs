@@ -1,5 +1,7 @@
 //! Looks up users and groups. `getent` does it for those of a directory, so that a hung one costs only a deadline.
 
+use std::os::unix::fs::MetadataExt;
+
 use anyhow::{Context, Result};
 
 use super::{Command, Host, Owner};
@@ -72,6 +74,11 @@ pub fn shadow(host: &Host, name: &str) -> Result<Shadow> {
     let line = local_line(host, "shadow", name)?.unwrap_or_default();
     let field = |index| line.split(':').nth(index).unwrap_or_default().to_owned();
     Ok(Shadow { hash: field(1), expires: field(7) })
+}
+
+pub fn has_processes(host: &Host, uid: u32) -> bool {
+    let processes = std::fs::read_dir(host.rooted("/proc")).into_iter().flatten().flatten();
+    processes.filter_map(|entry| entry.metadata().ok()).any(|found| found.uid() == uid)
 }
 
 pub fn has_local_group(host: &Host, name: &str) -> Result<bool> {

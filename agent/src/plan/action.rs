@@ -39,6 +39,8 @@ pub enum Action {
         /// Makes the machine follow the files again, once they have been put back.
         recover: Option<Effect>,
     },
+    /// Changes nothing, and is not shown.
+    Look(Box<dyn FnOnce(&Context)>),
     Note(Option<String>),
 }
 
@@ -56,7 +58,7 @@ impl Action {
             Self::Run(command) => format!("run `{command}`"),
             Self::Call { description, .. } => description.clone(),
             Self::Guard { description, .. } => description.clone()?,
-            Self::Prune(_) | Self::Note(_) => return None,
+            Self::Prune(_) | Self::Look(_) | Self::Note(_) => return None,
         })
     }
 }

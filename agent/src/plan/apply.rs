@@ -43,7 +43,7 @@ impl Plan<'_> {
             context.ledger.change(|records| records.owed.remove(key))?;
         }
         self.checks.into_iter().try_for_each(|check| check(context))?;
-        Ok(self.outcome)
+        self.late_failure.map_or(Ok(self.outcome), Err)
     }
 }
 
@@ -117,6 +117,10 @@ impl Run<'_> {
                     }
                     (verdict, _) => verdict,
                 }
+            }
+            Action::Look(look) => {
+                look(context);
+                Ok(())
             }
             Action::Note(note) => ledger.change(|records| records.set_note(key, note)),
         }

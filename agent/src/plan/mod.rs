@@ -11,7 +11,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use block::{Block, DISPLACED, Position};
 pub use context::{Contact, Context};
 pub use files::{HEADER, Undo, parent};
@@ -36,6 +36,7 @@ pub struct Plan<'a> {
     pub incomplete: bool,
     actions: Vec<Action>,
     checks: Vec<Effect>,
+    late_failure: Option<anyhow::Error>,
     named_files: BTreeSet<String>,
     files_changed: bool,
     /// A service reads the item's files, and the actions tell it of changes.
@@ -53,6 +54,7 @@ impl<'a> Plan<'a> {
             incomplete: false,
             actions: Vec::new(),
             checks: Vec::new(),
+            late_failure: None,
             named_files: BTreeSet::new(),
             files_changed: false,
             notifies: false,
@@ -66,6 +68,11 @@ impl<'a> Plan<'a> {
     /// A change that is neither a file nor one command.
     pub fn call(&mut self, description: impl Into<String>, effect: impl FnOnce(&Context) -> Result<()> + 'static) {
         self.actions.push(Action::Call { description: description.into(), effect: Box::new(effect) });
+    }
+
+    /// Runs before all actions, to see what a guard will compare with.
+    pub fn look_first(&mut self, look: impl FnOnce(&Context) + 'static) {
+        self.actions.insert(0, Action::Look(Box::new(look)));
     }
 
     /// A test at this point of the plan. If it fails, the files written so far are put back as they were.
@@ -93,6 +100,11 @@ impl<'a> Plan<'a> {
     /// A test of the result, which runs last. A failure neither undoes nor repeats the actions.
     pub fn check(&mut self, test: impl FnOnce(&Context) -> Result<()> + 'static) {
         self.checks.push(Box::new(test));
+    }
+
+    /// The item fails with this error, once all that can be done has been.
+    pub fn late_failure(&mut self, error: anyhow::Error) {
+        self.late_failure.get_or_insert(error);
     }
 
     /// What the item last asked to remember.
@@ -132,6 +144,12 @@ impl<'a> Plan<'a> {
         }
         if restart || !state.active {
             self.run(systemd::systemctl(if restart { "restart" } else { "start" }, &[unit]));
+            // A condition that does not hold makes a start succeed and do nothing.
+            let unit = unit.to_owned();
+            self.check(move |Context { host, .. }| {
+                ensure!(systemd::state(host, &unit)?.active, "{unit} does not run; see `systemctl status {unit}`");
+                Ok(())
+            });
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ mod time;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+pub use firewall::{metadata::guard_before_enrolment, watch::watch as watch_firewall};
 pub use graph::{Preview, preview, tasks};
 use muster_proto::{SecretName, StepName, spec::Content};
 pub use time::clock_key;

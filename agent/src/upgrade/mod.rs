@@ -19,13 +19,17 @@ pub use trial::{TRIAL_COMMAND, begin, supervise};
 use crate::state::Store;
 
 /// User data's start script looks here first.
-const INSTALLED: &str = "/usr/local/bin/muster-agent";
+pub const INSTALLED: &str = "/usr/local/bin/muster-agent";
 const CANDIDATE: &str = "/usr/local/bin/muster-agent.new";
 /// Set for an agent on trial.
 const ON_TRIAL: &str = "MUSTER_AGENT_ON_TRIAL";
 
+pub fn is_on_trial() -> bool {
+    env::var_os(ON_TRIAL).is_some()
+}
+
 pub fn running_program(store: &Store) -> Result<AgentProgram> {
-    let (sha256, on_trial) = (sha256("/proc/self/exe".as_ref())?, env::var_os(ON_TRIAL).is_some());
+    let (sha256, on_trial) = (sha256("/proc/self/exe".as_ref())?, is_on_trial());
     let failed = store.upgrade()?.filter(|attempt| attempt.sha256 != sha256);
     Ok(AgentProgram {
         version: env!("CARGO_PKG_VERSION").into(),

@@ -1,6 +1,9 @@
 //! The parts of a spec that set up the machine itself.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -16,7 +19,10 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Outside `/home`, which a shared mount may cover or hang. SELinux labels `/var/home` as it does `/home`.
+    /// Far from 1000, where sites start their own, and outside the ranges that systemd keeps.
+    pub const UID: u32 = 60_900;
+
+    /// Outside `/home`, which a shared mount may cover or hang.
     pub fn home(&self) -> String {
         format!("/var/home/{}", self.user)
     }
@@ -29,6 +35,19 @@ pub struct MetadataGuard {
     pub port: u16,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<AccountName>,
+}
+
+impl Default for MetadataGuard {
+    /// Every cloud's IPv4 address, then the IPv6 addresses of AWS, Google and OpenStack.
+    fn default() -> Self {
+        let addresses = vec![
+            Ipv4Addr::new(169, 254, 169, 254).into(),
+            Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254).into(),
+            Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254).into(),
+            Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe).into(),
+        ];
+        Self { addresses, port: 80, users: Vec::new() }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

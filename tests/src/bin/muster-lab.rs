@@ -58,7 +58,7 @@ fn up(name: &str) -> Result<()> {
 
     let (server, client, user) = (SERVER.name, CLIENT.name, MEMBER.name);
     let inventory = lab.controller().inventory_file();
-    println!("The lab is up: {server} exports /srv/shared, and {client} is in the domain and mounts it on /shared.\n");
+    println!("The lab is up: both nodes are in the domain, and mount /home from {server} and /shared from {client}.\n");
     println!("  {program} muster status");
     println!("  {program} ssh {client}");
     println!("  {program} ssh {user}@{client}");

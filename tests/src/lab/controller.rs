@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::network::HOST_ADDRESS;
-use super::{CONTAINER_PATIENCE, Lab, ssh};
+use super::{CONTAINER_PATIENCE, Lab, script, ssh};
 use crate::command::{Run, eventually};
 use crate::programs;
 
@@ -17,15 +17,27 @@ const PORT: u16 = 7443;
 
 pub struct Controller<'a> {
     lab: &'a Lab,
+    /// Holds the programs of an earlier release, to be used in place of those under test.
+    release: Option<PathBuf>,
 }
 
 impl<'a> Controller<'a> {
     pub(super) fn of(lab: &'a Lab) -> Self {
-        Self { lab }
+        Self { lab, release: None }
+    }
+
+    /// Builds that commit, the first time.
+    pub fn of_release(self, commit: &str) -> Result<Self> {
+        let directory = Command::new(script("build-release.sh")).arg(commit).text()?;
+        Ok(Self { release: Some(directory.trim_end().into()), ..self })
+    }
+
+    fn program(&self) -> Result<PathBuf> {
+        self.release.as_ref().map_or_else(programs::muster, |directory| Ok(directory.join("muster")))
     }
 
     pub fn command(&self, arguments: &[&str]) -> Result<Command> {
-        let mut command = self.lab.network().command(programs::muster()?);
+        let mut command = self.lab.network().command(self.program()?);
         command.env_remove("MUSTER_CONTROLLER").arg("--state").arg(self.state()).args(arguments);
         Ok(command)
     }
@@ -65,7 +77,7 @@ impl<'a> Controller<'a> {
     pub fn serve_with(&self, options: &[&str]) -> Result<()> {
         // `serve` hands out the agent that lies beside it.
         programs::agent()?;
-        let mut serve = Command::new(programs::muster()?);
+        let mut serve = Command::new(self.program()?);
         serve.arg("--state").arg(self.state()).args(["serve", "--listen", &format!("{HOST_ADDRESS}:{PORT}")]);
         self.lab.daemons().start(DAEMON, serve.args(options))?;
         self.lab.daemons().wait_until(DAEMON, "the controller listens", || self.lab.network().listens_on(PORT))

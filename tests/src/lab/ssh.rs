@@ -50,8 +50,13 @@ impl<'a> Ssh<'a> {
 
     /// A login by the admin's key. Further arguments are the remote command.
     pub fn as_admin(&self) -> Command {
+        self.by_key(ADMIN)
+    }
+
+    /// The same for another user, who has been given the admin's key.
+    pub fn by_key(&self, user: &str) -> Command {
         let mut ssh = self.command();
-        ssh.args(["-oBatchMode=yes", "-l", ADMIN, &self.host]);
+        ssh.args(["-oBatchMode=yes", "-l", user, &self.host]);
         ssh
     }
 

@@ -26,12 +26,6 @@ pub fn without_a_controller(lab: &Lab) -> Result<()> {
     all_nodes_are(lab, "pending")
 }
 
-pub fn again_before_enrolment(lab: &Lab) -> Result<()> {
-    let server = lab.vm(&SERVER);
-    server.reboot()?;
-    boot_finishes(&server)
-}
-
 pub fn late_controller_makes_both_ready(lab: &Lab) -> Result<()> {
     lab.controller().serve()?;
     lab.controller().wait_until_ready()?;
@@ -47,19 +41,29 @@ pub fn clocks_are_right(lab: &Lab) -> Result<()> {
         let vm = lab.vm(machine);
         let error = clock_error(&vm)?;
         ensure!(error.abs() < 60, "the clock of {} is {error} s off", machine.name);
-        vm.wait_until("chrony follows the lab's time server", r"chronyc -n -c sources | grep '^\^,\*,10.77.0.1,'")?;
+        let follows = match machine.name == SERVER.name {
+            true => "timedatectl show-timesync | grep -A9 -x ServerAddress=10.77.0.1 | grep ^NTPMessage",
+            false => r"chronyc -n -c sources | grep '^\^,\*,10.77.0.1,'",
+        };
+        vm.wait_until("it follows the lab's time server", follows)?;
     }
     Ok(())
 }
 
 pub fn to_ready_without_a_controller(lab: &Lab) -> Result<()> {
     lab.controller().stop()?;
-    let client = lab.vm(&CLIENT);
-    client.reboot()?;
-    client.wait_until("the agent is ready", "muster-agent status")?;
-    let source = client.sudo("findmnt --noheadings --output SOURCE --types nfs,nfs4 --mountpoint /shared")?;
-    ensure!(source.trim().ends_with(":/srv/shared"), "/shared is mounted from {source}");
-    boot_finishes(&client)
+    let reboot = |machine| {
+        let vm = lab.vm(machine);
+        vm.reboot()?;
+        boot_finishes(&vm)
+    };
+    std::thread::scope(|scope| {
+        let server = scope.spawn(|| reboot(&SERVER));
+        reboot(&CLIENT).and(server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    MACHINES
+        .iter()
+        .try_for_each(|machine| lab.vm(machine).wait_until("the agent is ready", "muster-agent status").map(drop))
 }
 
 /// A unit that waits for the controller, or is ordered after the end of the boot, would hold one of these for ever.

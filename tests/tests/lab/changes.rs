@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use muster_tests::command::Run;
 use muster_tests::lab::cluster::{self, CLIENT, MACHINES};
-use muster_tests::lab::{Guest, Lab, Vm};
+use muster_tests::lab::{Lab, Vm};
 
 /// A line for each thing that a needless write, join, restart or remount would alter.
 const FINGERPRINT: &str = r#"
 find /etc /var/lib/dpkg/status -printf '%p inode %i modified %T@ changed %C@\n'
-for unit in ssh sssd chrony systemd-resolved nfs-server; do
+for unit in ssh sssd chrony systemd-timesyncd systemd-resolved nfs-server nfs-mountd; do
   echo "$unit" $(systemctl show --property MainPID,InvocationID "$unit")
 done
 grep -E ' nfs4? ' /proc/self/mountinfo || true"#;
@@ -18,7 +18,7 @@ grep -E ' nfs4? ' /proc/self/mountinfo || true"#;
 pub fn packages_are_installed(lab: &Lab) -> Result<()> {
     // The inventory names hello, and the join needs adcli.
     for program in ["/usr/bin/hello", "/usr/sbin/adcli"] {
-        let in_image = Guest::prepare()?.command("test").args(["-e", program]).outcome()?;
+        let in_image = cluster::guest(&CLIENT)?.command("test").args(["-e", program]).outcome()?;
         ensure!(in_image.status.code() == Some(1), "{program} may be in the image already: {in_image:?}");
     }
     let status = lab.vm(&CLIENT).sudo("dpkg-query --show --showformat '${db:Status-Status} ' hello adcli")?;

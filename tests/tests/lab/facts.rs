@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_tests::command::eventually;
-use muster_tests::lab::cluster::{CLIENT, MACHINES};
+use muster_tests::lab::cluster::MACHINES;
 use muster_tests::lab::{Lab, Vm};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub fn agree_with_the_guests(lab: &Lab) -> Result<()> {
     for machine in MACHINES {
         let expected = observe(&lab.vm(machine))?;
         let has_shared = list(&expected["mounts"])?.iter().any(|mount| mount["path"] == "/shared");
-        ensure!(has_shared == (machine.name == CLIENT.name), "{} has the mounts {}", machine.name, expected["mounts"]);
+        ensure!(has_shared, "{} has the mounts {}", machine.name, expected["mounts"]);
 
         eventually(&format!("the facts of {} agree", machine.name), Duration::from_secs(60), || {
             let facts = &lab.controller().json(&["facts", machine.name])?[machine.name];

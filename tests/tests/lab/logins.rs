@@ -1,10 +1,12 @@
 //! Who gets in over SSH. Every login here checks the host against the file exported before the VMs existed.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
-use muster_tests::command::{Run, printed};
-use muster_tests::lab::Lab;
+use muster_tests::command::{Run, eventually, printed};
 use muster_tests::lab::cluster::{CLIENT, MACHINES, SERVER};
 use muster_tests::lab::directory::{self, MEMBER, OUTSIDER};
+use muster_tests::lab::{Lab, Vm, ssh};
 
 pub fn first_boot_keys_are_trusted(lab: &Lab) -> Result<()> {
     for machine in MACHINES {
@@ -28,14 +30,43 @@ pub fn certified_keys_are_trusted(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-pub fn member_writes_to_the_server(lab: &Lab, file: &str) -> Result<()> {
-    let write = format!("echo \"from $(id -un)\" >/shared/{file} && id -u");
-    let uid = lab.vm(&CLIENT).ssh().as_user(&MEMBER).arg(write).text()?;
-    let uid = uid.lines().last().context("the login printed nothing")?;
+/// The first login makes the home, and puts a key there for the later ones.
+pub fn member_works_on_both(lab: &Lab, round: &str) -> Result<()> {
+    let give_key = format!("mkdir -pm 700 .ssh && echo '{}' >.ssh/authorized_keys", ssh::admin_public_key(lab)?);
+    for machine in [&CLIENT, &SERVER] {
+        let (ssh, file) = (lab.vm(machine).ssh(), format!("{round}-{}", machine.name));
+        ssh.as_user(&MEMBER).arg(format!("{give_key} && id -un >{file}")).run().context("by password")?;
+        ssh.by_key(MEMBER.name).arg(format!("cat {file} >/shared/{file}")).run().context("by key")?;
 
-    let on_server = lab.vm(&SERVER).sudo(&format!("cd /srv/shared; cat {file}; stat --format %u {file}"))?;
-    ensure!(on_server == format!("from {}\n{uid}\n", MEMBER.name), "uid {uid} wrote, and the server has {on_server:?}");
+        let in_home = lab.vm(&SERVER).sudo(&format!("stat --format %U /srv/home/{}/{file}", MEMBER.name))?;
+        let shared = lab.vm(&CLIENT).sudo(&format!("cd /srv/shared; cat {file}; stat --format '%U %G' {file}"))?;
+        ensure!(
+            in_home == "alice\n" && shared == "alice\nalice lab users\n",
+            "the servers have {in_home:?} and {shared:?}"
+        );
+    }
     Ok(())
+}
+
+pub fn disabled_members_key_is_refused(lab: &Lab) -> Result<()> {
+    directory::disable_user(lab, &MEMBER)?;
+    for machine in MACHINES {
+        let vm = lab.vm(machine);
+        // sssd trusts what it learned at the last login for half a minute.
+        eventually(&format!("{} is refused on {}", MEMBER.name, machine.name), Duration::from_secs(300), || {
+            let login = vm.ssh().by_key(MEMBER.name).arg("true").outcome()?;
+            ensure!(login.status.code() == Some(255), "{login:?}");
+            Ok(())
+        })?;
+        was_denied(&vm, MEMBER.name)?;
+    }
+    Ok(())
+}
+
+/// A timeout or an unknown user would be refused too, and prove nothing.
+fn was_denied(vm: &Vm, user: &str) -> Result<()> {
+    let denial = format!("journalctl --boot --output cat | grep 'Access denied for user {user}'");
+    vm.sudo(&denial).map(drop).context("the refusal did not come from the access rules")
 }
 
 pub fn outsider_is_refused(lab: &Lab) -> Result<()> {
@@ -43,15 +74,5 @@ pub fn outsider_is_refused(lab: &Lab) -> Result<()> {
     directory::check_password(lab, &OUTSIDER)?;
     let login = client.ssh().as_user(&OUTSIDER).arg("true").outcome()?;
     ensure!(login.status.code() == Some(255), "{} was not refused: {login:?}", OUTSIDER.name);
-
-    // A timeout or an unknown user would be refused too, and prove nothing about groups.
-    let denial = format!("journalctl --boot --output cat | grep 'Access denied for user {}'", OUTSIDER.name);
-    client.sudo(&denial).map(drop).context("the refusal did not come from the access rules")
-}
-
-pub fn server_takes_no_passwords(lab: &Lab) -> Result<()> {
-    let login = lab.vm(&SERVER).ssh().as_user(&MEMBER).arg("true").outcome()?;
-    // The brackets list the methods that the server offers.
-    ensure!(printed(&login).contains("Permission denied (publickey)"), "the server offers more than keys: {login:?}");
-    Ok(())
+    was_denied(&client, OUTSIDER.name)
 }

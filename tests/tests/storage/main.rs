@@ -18,6 +18,7 @@ fn a_file_server_keeps_its_data_and_its_client_outlives_it() -> Result<()> {
         stage("NFS 3, NFS 4.2, SMB, a bind and a tmpfs are written to", || mounts::each_kind_is_written_to(lab))?;
         stage("a mount that is not required shows its failure", || mounts::optional_failure_is_shown(lab))?;
         stage("a first login finds its home, within a quota", || mounts::first_login_finds_a_home(lab))?;
+        stage("a directory is shared by group", || mounts::group_counts_on_a_server_that_has_not_joined(lab))?;
         stage("RAID 0 spans the NVMe disks", || disks::scratch_is_striped(lab))?;
         stage("volumes grow while mounted, and foreign disks stay as they are", || disks::growth_and_refusals(lab))?;
         stage("a stale mount is mounted again", || mounts::stale_mount_is_replaced(lab))?;

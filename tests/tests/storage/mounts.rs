@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use muster_tests::command::Run;
+use muster_tests::command::{Run, printed};
 use muster_tests::lab::Lab;
 use muster_tests::lab::cluster::{CLIENT, SERVER};
 use muster_tests::lab::directory::{self, LOGIN_GROUP, MEMBER, OUTSIDER};
@@ -53,6 +53,17 @@ pub fn first_login_finds_a_home(lab: &Lab) -> Result<()> {
     directory::samba_tool(lab, &["group", "addmembers", LOGIN_GROUP, OUTSIDER.name]).run()?;
     expect(client.ssh().as_user(&OUTSIDER).arg("pwd").text(), "/home/bob\n")?;
     expect(client.sudo("useradd --uid 70001 visitor; su --login visitor --command pwd"), "/home/visitor\n")
+}
+
+pub fn group_counts_on_a_server_that_has_not_joined(lab: &Lab) -> Result<()> {
+    let gid = lab.vm(&CLIENT).sudo("getent group 'lab users' | cut -d: -f3")?;
+    lab.vm(&SERVER).sudo(&format!("install -d -m 2770 -g {} /srv/home/team", gid.trim()))?;
+    lab.vm(&CLIENT).ssh().as_user(&MEMBER).arg("echo shared >/home/team/file").run()?;
+
+    let login = lab.vm(&SERVER).ssh().as_user(&MEMBER).arg("true").outcome()?;
+    // The brackets list the methods that the server offers.
+    ensure!(printed(&login).contains("Permission denied (publickey)"), "the server offers more than keys: {login:?}");
+    Ok(())
 }
 
 pub fn stale_mount_is_replaced(lab: &Lab) -> Result<()> {

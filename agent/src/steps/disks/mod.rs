@@ -87,7 +87,9 @@ fn plan(plan: &mut Plan) -> Result<()> {
     } else {
         volume.members = members::inspect(plan.host, &volume, devices)?;
         members::require_usable(&volume)?;
-        mounting::require_room(plan, &volume)?;
+        if !mounting::has_room(plan, &volume)? {
+            return Ok(());
+        }
         let device = match disk.layout {
             Layout::Single => volume.members.first().map(|member| member.device.clone()),
             Layout::Lvm => lvm::plan(plan, &volume)?,

@@ -8,31 +8,50 @@ use crate::{
     engine::Outcome,
     host::{Access, block::Device, mounts::mounted_at},
     plan::Plan,
-    steps::mounts::unit::{self, Unit},
+    steps::mounts::{
+        image,
+        unit::{self, Unit},
+    },
 };
 
-/// Nothing is formatted for a mount point that something else holds.
-pub fn require_room(plan: &Plan, volume: &Volume) -> Result<()> {
+/// Nothing is formatted for a mount point that something else holds. False until the image's mount is set aside.
+pub fn has_room(plan: &mut Plan, volume: &Volume) -> Result<bool> {
     let tops: Vec<_> = volume.members.iter().flat_map(|member| member.device.tops(plan.host)).collect();
-    require_mounted_from(plan, &tops)
+    has_room_for(plan, &tops)
 }
 
-fn require_mounted_from(plan: &Plan, devices: &[Device]) -> Result<()> {
-    let path = &plan.key.item;
-    let Some(mounted) = mounted_at(plan.host, path)? else { return Ok(()) };
+fn has_room_for(plan: &mut Plan, devices: &[Device]) -> Result<bool> {
+    let path = plan.key.item.as_str();
+    let Some(mounted) = mounted_at(plan.host, path)? else {
+        return unit::require_real_path(plan.host, path).map(|()| true);
+    };
     let is_ours = Device::at(plan.host, &mounted.source).is_some_and(|device| devices.contains(&device));
-    ensure!(is_ours, "{} is mounted on {path}, and `devices` does not lead to it", mounted.source);
-    Ok(())
+    ensure!(
+        is_ours || image::plan_covering(plan)?,
+        "{} is mounted on {path}, and `devices` does not lead to it",
+        mounted.source
+    );
+    Ok(is_ours)
 }
 
 pub fn plan(plan: &mut Plan, volume: &Volume, found: &Found) -> Result<()> {
     let (path, disk) = (plan.key.item.as_str(), volume.disk);
     let (by_uuid, options) = (format!("/dev/disk/by-uuid/{}", found.signature.uuid), options(disk));
-    require_mounted_from(plan, std::slice::from_ref(&found.device))?;
-    let unit = Unit { what: &by_uuid, path, kind: &found.signature.kind, options: &options, after: "", seconds: 600 };
+    if !has_room_for(plan, std::slice::from_ref(&found.device))? {
+        return Ok(());
+    }
+    let unit = Unit {
+        what: by_uuid.clone(),
+        path: path.into(),
+        kind: found.signature.kind.clone(),
+        options: options.clone(),
+        after: String::new(),
+        seconds: 600,
+        is_on_demand: false,
+    };
     // Only wanted: a boot that lacks the disk waits for it a while, and then goes on.
     plan.unit(&unit::name(path), &unit.text()?, "local-fs.target")?;
-    if plan.finish_files()? {
+    if plan.finish_files()? | image::plan_fstab(plan, true)? {
         plan.reload_systemd();
     }
     let mut memory = volume.memory.clone();
@@ -54,7 +73,7 @@ pub fn plan(plan: &mut Plan, volume: &Volume, found: &Found) -> Result<()> {
         plan.scaffold(path)?;
         let point = path.to_owned();
         plan.call(format!("mount {} on {path}", found.device.node()), move |context| {
-            unit::start(&context.host, &point).map_err(|cause| cause.context(format!("mount {point}")))?;
+            unit.start(context).map_err(|cause| cause.context(format!("mount {point}")))?;
             if is_new { context.host.relabel(&point) } else { Ok(()) }
         });
         plan.incomplete = true;

@@ -1,7 +1,7 @@
 //! Every edge between items: what waits for what, and why.
 //!
 //! Any spec can follow any other, because an item that the spec has dropped waits only for other dropped items, and for
-//! mounts that are in place already. So a circle can only be among the items of one spec, and is then reported.
+//! what waits for nothing dropped, such as a mount that is in place already. So a circle can only be among the items of one spec, and is then reported.
 
 mod circles;
 mod paths;
@@ -19,12 +19,13 @@ use muster_proto::{
 };
 
 use super::{
-    STEPS, Step, accounts, files, graph, hooks, kernel, mounts,
-    packages::{self, repository, upgrade},
+    STEPS, Step, accounts, exports, firewall, graph, hooks, kernel, mounts,
+    packages::{self, repository, shell, upgrade},
     program, services, ssh, time,
 };
 use crate::{
     engine::{Dependency, Key, after, needs, once_tried},
+    host::systemd::is_unit_file,
     plan::Context,
 };
 
@@ -73,14 +74,20 @@ impl<'a> Edges<'a> {
         match key.step {
             Hostname | Hosts | Ssh | Dns | Accounts | Expect => Vec::new(),
             Time if *key == time::clock_key() => Vec::new(),
-            Time => vec![after(Dns), after(time::clock_key())],
+            // An installation may swap one time daemon for another.
+            Time => vec![after(Dns), after(time::clock_key()), once_tried(Packages)],
             Packages => self.of_package(item),
             // Kerberos needs names and the time. Local accounts must exist before a directory can claim their names.
             Directory => [Hostname, Hosts, Dns, Time, Accounts].map(after).into(),
-            Disks => self.of_mount_point(key),
+            // The admin's home may have to move out of the way.
+            Disks => [self.of_mount_point(key), vec![after(Accounts)]].concat(),
+            Exports if item == exports::groups::ITEM => Vec::new(),
             Exports => self.of_path(item),
             Mounts => match self.spec.mounts.get(item) {
                 Some(mount) => self.of_mount(key, mount),
+                None if item == mounts::labels::ITEM => {
+                    mounts::points(self.spec).map(once_tried).chain([once_tried(Exports), after(Accounts)]).collect()
+                }
                 // The hook for homes goes in PAM's files, which packages bring.
                 None => vec![after(Packages)],
             },
@@ -88,11 +95,14 @@ impl<'a> Edges<'a> {
             Kernel if item.starts_with(kernel::MODULE) => vec![after(Packages)],
             // A module brings its sysctls with it.
             Kernel if item == kernel::SYSCTL => self.modules().map(after).collect(),
-            Kernel => Vec::new(),
-            // The old port has to stay open until sshd is known to work on the new one.
-            Firewall if item == Rule::ITEM => vec![needs(Ssh)],
-            Firewall => Vec::new(),
+            // `fs.nr_open` caps `nofile`.
+            Kernel => vec![after(Key::new(Kernel, kernel::SYSCTL))],
+            Firewall => self.of_firewall(item),
             Services => self.of_service(item),
+            // Any other step may be what keeps the admin out.
+            Checks if item == ssh::login::ITEM => {
+                StepName::ALL.into_iter().filter(|step| *step < Checks).map(once_tried).collect()
+            }
             Hooks | Checks => self.of_program(key),
         }
     }
@@ -101,6 +111,23 @@ impl<'a> Edges<'a> {
         match key.step {
             Files => [self.of_dropped_path(key), self.before_readers(&key.item)].concat(),
             Disks | Exports | Mounts => self.of_dropped_path(key),
+            // Another firewall has these ports open to all, and relies on this table.
+            Firewall if key.item == Rule::ITEM => vec![after(Key::new(Firewall, firewall::others::ITEM))],
+            _ => Vec::new(),
+        }
+    }
+
+    fn of_firewall(&self, item: &str) -> Vec<Dependency> {
+        let has_users = self.spec.metadata_guard.as_ref().is_some_and(|guard| !guard.users.is_empty());
+        match item {
+            // The old port has to stay open until sshd is known to work on the new one.
+            Rule::ITEM => vec![needs(Ssh)],
+            firewall::others::ITEM => {
+                let rules = (!self.spec.firewall.is_empty()).then(|| needs(Key::new(Firewall, Rule::ITEM)));
+                [Ssh, Packages, Exports].map(once_tried).into_iter().chain(rules).collect()
+            }
+            // Whatever makes the accounts that may reach the metadata service.
+            _ if has_users => [Accounts, Packages, Directory].map(once_tried).into(),
             _ => Vec::new(),
         }
     }
@@ -110,6 +137,9 @@ impl<'a> Edges<'a> {
         let mut edges = vec![after(Dns), after(time::clock_key())];
         if item.starts_with(repository::PREFIX) {
             return edges;
+        } else if item.starts_with(shell::PREFIX) {
+            let packages = self.named_in(Packages).filter(|key| packages::is_package(&key.item));
+            return packages.cloned().map(after).chain([after(Accounts)]).collect();
         }
         // Without its repository, a package of the same name would come from elsewhere.
         let kind = if spec.packages.contains_key(item) || item == upgrade::ITEM { needs } else { after };
@@ -134,7 +164,8 @@ impl<'a> Edges<'a> {
     fn of_mount(&self, key: &Key, mount: &Mount) -> Vec<Dependency> {
         let spec = self.spec;
         let mut edges = self.of_mount_point(key);
-        edges.push(after(Accounts));
+        // The admin's home and keys have to be out of the way.
+        edges.extend([after(Accounts), once_tried(Ssh)]);
         if mount.source.server().is_some() {
             edges.extend([Hosts, Dns].map(after));
         }
@@ -179,9 +210,10 @@ impl<'a> Edges<'a> {
 
     /// For a file that is written or taken away.
     fn before_readers(&self, path: &str) -> Vec<Dependency> {
-        if ssh::is_read_by_sshd(path) {
-            vec![after(Ssh)]
-        } else if files::readers::is_unit(path) {
+        if ssh::login::is_gate(path) {
+            // Only a login that works can be seen to break.
+            vec![after(Ssh), after(Accounts)]
+        } else if is_unit_file(path) {
             // systemd can disable a unit only while its file is there.
             self.dropped.iter().filter(|key| key.step == Services).cloned().map(after).collect()
         } else {

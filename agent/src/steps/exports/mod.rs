@@ -1,5 +1,6 @@
 //! Directories shared over NFS, each in a file of its own in `/etc/exports.d`.
 
+pub(super) mod groups;
 mod homes;
 
 use anyhow::{Result, ensure};
@@ -9,21 +10,26 @@ use super::{Step, fingerprint, mounts};
 use crate::{
     engine::Outcome,
     host::{Access, Command, Family, Host, mounts::unescape},
-    plan::Plan,
+    plan::{Context, Plan},
 };
 
 pub const STEP: Step = Step {
     packages: |_, _, family| vec![if family == Family::Debian { "nfs-kernel-server" } else { "nfs-utils" }],
     unsafe_to_interrupt: true,
-    ..Step::new(
-        StepName::Exports,
-        |context| context.desired.spec.exports.keys().map(ToString::to_string).collect(),
-        plan,
-    )
+    ..Step::new(StepName::Exports, items, plan)
 };
+
+fn items(Context { host, desired, .. }: &Context) -> Vec<String> {
+    let exports = &desired.spec.exports;
+    let groups = (!exports.is_empty() && !host.is_sandbox()).then(|| groups::ITEM.to_owned());
+    exports.keys().map(ToString::to_string).chain(groups).collect()
+}
 
 fn plan(plan: &mut Plan) -> Result<()> {
     let path = plan.key.item.as_str();
+    if path == groups::ITEM {
+        return groups::plan(plan);
+    }
     let export = plan.spec.exports.get(path);
     if let Some(export) = export {
         match export.mode {

@@ -1,7 +1,7 @@
 //! The files, links and directories that the inventory names.
 
 mod directory;
-pub(super) mod readers;
+mod readers;
 
 use std::{path::Path, time::Duration};
 

@@ -1,8 +1,12 @@
-//! Muster's nftables tables. Other firewalls neither see nor lose anything.
+//! Muster's nftables tables. Other firewalls lose nothing, and are told which ports to open.
 
-mod metadata;
+pub mod firewalld;
+pub mod metadata;
+pub mod others;
 mod rules;
 mod table;
+pub mod ufw;
+pub mod watch;
 
 use anyhow::Result;
 use muster_proto::{StepName, spec::Rule};
@@ -17,10 +21,18 @@ pub const STEP: Step = Step {
 
 fn items(context: &Context) -> Vec<String> {
     let spec = &context.desired.spec;
-    let named = [(metadata::ITEM, metadata::guard(spec).is_some()), (Rule::ITEM, !spec.firewall.is_empty())];
+    let named = [
+        (metadata::ITEM, metadata::guard(spec).is_some()),
+        (Rule::ITEM, !spec.firewall.is_empty()),
+        (others::ITEM, others::is_named(context)),
+    ];
     named.into_iter().filter(|(_, is_named)| *is_named).map(|(item, _)| item.to_owned()).collect()
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {
-    if plan.key.item == metadata::ITEM { metadata::plan(plan) } else { rules::plan(plan) }
+    match plan.key.item.as_str() {
+        metadata::ITEM => metadata::plan(plan),
+        others::ITEM => others::plan(plan),
+        _ => rules::plan(plan),
+    }
 }

@@ -13,7 +13,7 @@ use crate::{
     steps::{joined, ssh},
 };
 
-static TABLE: Table = Table {
+pub static TABLE: Table = Table {
     name: "muster",
     file: "/etc/muster/firewall.nft",
     unit: "muster-firewall.service",

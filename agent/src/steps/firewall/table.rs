@@ -4,10 +4,10 @@ use anyhow::{Context as _, Result};
 
 use crate::{
     host::{
-        Command, Host,
+        Access, Command, Entry, Host,
         systemd::{UNIT_DIRECTORY, systemctl},
     },
-    plan::{Context, Plan},
+    plan::{Context, Plan, parent},
     steps::fingerprint,
 };
 
@@ -22,8 +22,7 @@ impl Table {
     /// `works` is asked before and after the rules are loaded. What held before must still hold.
     pub fn plan(&'static self, plan: &mut Plan, body: &str, works: fn(&Context) -> Result<()>) -> Result<()> {
         let Self { name, file, unit, .. } = self;
-        // One transaction, which replaces the table whether or not it is there.
-        plan.config(file, &format!("table inet {name}\ndelete table inet {name}\ntable inet {name} {{\n{body}}}\n"))?;
+        plan.config(file, &self.text(body))?;
         plan.unit(unit, &self.unit_text(), "sysinit.target")?;
         let changed = plan.finish_files()?;
         if !changed && self.listing(plan.host)?.is_some_and(|listing| Some(listing) == plan.note()) {
@@ -48,16 +47,40 @@ impl Table {
     }
 
     pub fn plan_removal(&self, plan: &mut Plan) -> Result<()> {
-        if self.listing(plan.host)?.is_some() {
-            plan.run(self.nft("delete"));
-        }
+        // So that the table is still deleted after a crash.
+        plan.remember(Some(String::new()));
         if plan.host.exists(&format!("{UNIT_DIRECTORY}/{}", self.unit)) {
             plan.run(systemctl("stop", &[self.unit]));
         }
         if plan.finish_files()? {
             plan.reload_systemd();
         }
+        // After its file, or the watcher would load it again.
+        if self.listing(plan.host)?.is_some() {
+            plan.run(self.nft("delete"));
+        }
         plan.remember(None);
+        Ok(())
+    }
+
+    /// One transaction, which replaces the table whether or not it is there.
+    fn text(&self, body: &str) -> String {
+        let name = self.name;
+        format!("table inet {name}\ndelete table inet {name}\ntable inet {name} {{\n{body}}}\n")
+    }
+
+    /// With no plan, and for this boot only.
+    pub fn install(&self, host: &Host, body: &str) -> Result<()> {
+        host.make_directory(parent(self.file), Access::root(0o755))?;
+        host.write(self.file, &Entry::File { content: self.text(body).into(), access: Access::root(0o644) })?;
+        self.load(host)
+    }
+
+    pub fn load_if_gone(&self, host: &Host) -> Result<()> {
+        if host.exists(self.file) && self.listing(host)?.is_none() {
+            tracing::warn!("something has deleted the table {}; loading it again", self.name);
+            self.load(host)?;
+        }
         Ok(())
     }
 
@@ -67,6 +90,9 @@ impl Table {
 
     /// A digest of what the kernel holds. nft rewords rules, so it can be compared only with an earlier one.
     fn listing(&self, host: &Host) -> Result<Option<String>> {
+        if !host.has_program("nft") {
+            return Ok(None);
+        }
         let output = host.output(&self.nft("list"))?;
         Ok(output.status.success().then(|| fingerprint(&output.stdout)))
     }

@@ -8,7 +8,6 @@ use crate::{
     plan::{Block, Plan, Position, Undo},
 };
 
-/// The one item of `mounts` that is not a mount point.
 pub const ITEM: &str = "homes";
 const SCRIPT: &str = "/etc/muster/request-home";
 const POINTS: &str = "/etc/muster/home-mounts";
@@ -27,7 +26,8 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     plan.config(POINTS, &points)?;
     plan.file(SCRIPT, include_str!("../../../../packaging/homes/request-home"), Access::root(0o755), Undo::Remove)?;
     // Being optional, it can refuse no one. Being first, it runs before pam_mkhomedir.
-    let text = format!("session optional pam_exec.so quiet type=open_session {SCRIPT} {POINTS}\n");
+    // SELinux lets sshd run a shell, but no file of /etc.
+    let text = format!("session optional pam_exec.so quiet type=open_session /bin/sh {SCRIPT} {POINTS}\n");
     for service in SERVICES {
         if plan.host.exists(service) {
             plan.block(service, &Block { text: &text, position: Position::Top, displaces: &|_| false })?;

@@ -3,6 +3,8 @@
 pub(super) mod clients;
 mod health;
 mod homes;
+pub(super) mod image;
+pub(super) mod labels;
 mod settings;
 mod smb;
 #[cfg(test)]
@@ -14,20 +16,20 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use muster_proto::{
-    Spec, StepName,
+    StepName,
     spec::{Mount, Source},
     v1::StepState,
 };
 use serde::{Deserialize, Serialize};
 
-use self::health::Health;
 pub(super) use self::tree::{point_under, points};
+use self::{health::Health, unit::Unit};
 use super::Step;
 use crate::{
     engine::Outcome,
     host::{
-        Access, Command,
-        mounts::{has_automount, mounted_at},
+        Access,
+        mounts::{has_automount, is_set_aside, mounted_at},
         systemd::systemctl,
     },
     plan::{Context, Plan, parent},
@@ -57,13 +59,16 @@ struct Note {
 fn items(context: &Context) -> Vec<String> {
     let spec = &context.desired.spec;
     let homes = homes::points(spec).next().map(|_| homes::ITEM.to_owned());
-    spec.mounts.keys().map(ToString::to_string).chain(homes).collect()
+    let labels = context.host.has_selinux().then(|| labels::ITEM.to_owned());
+    spec.mounts.keys().map(ToString::to_string).chain(homes).chain(labels).collect()
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {
     let path = plan.key.item.as_str();
     if path == homes::ITEM {
         return homes::plan(plan);
+    } else if path == labels::ITEM {
+        return labels::plan(plan);
     }
     let note = plan.recall::<Note>();
     let (found, mut is_armed) = (mounted_at(plan.host, path)?, has_automount(plan.host, path)?);
@@ -85,6 +90,9 @@ fn plan(plan: &mut Plan) -> Result<()> {
         Some(found) if note.is_none() => {
             let source = &found.source;
             let is_same = *source == wanted.source || matches!(mount.source, Source::Cvmfs(_)) && source == "cvmfs2";
+            if !is_same && image::plan_covering(plan)? {
+                return Ok(());
+            }
             ensure!(is_same, "{source} is mounted on {path}, and Muster did not mount it");
             true
         }
@@ -109,7 +117,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
         smb::plan_credentials(plan, credentials)?;
     }
     settings::plan_units(plan, mount)?;
-    if plan.finish_files()? {
+    if plan.finish_files()? | image::plan_fstab(plan, true)? {
         plan.reload_systemd();
     }
     if stays && is_resized {
@@ -118,13 +126,13 @@ fn plan(plan: &mut Plan) -> Result<()> {
     if !is_current {
         plan.memorise(&wanted)?;
     }
-    plan_selinux(plan, mount)?;
     if !stays {
-        if mount.automount && !is_armed {
+        // systemd arms no automount on a path that has a mount.
+        if mount.automount && !is_armed && !is_set_aside(plan.host, path)? {
             plan.run(systemctl("start", &[&unit::automount_name(path)]));
         }
         // An automount too, so that a mistake shows now and not at some user's first access.
-        plan_mount(plan, mount.clone());
+        plan_mount(plan, mount.clone(), settings::unit(plan.spec, path, mount));
     } else if found.is_none() {
         plan.outcome = Outcome::new(StepState::Ok, "mounts at its first use");
     }
@@ -137,6 +145,7 @@ fn has_failed(plan: &Plan) -> Result<bool> {
 
 fn plan_mount_point(plan: &mut Plan) -> Result<()> {
     let path = plan.key.item.as_str();
+    unit::require_real_path(plan.host, path)?;
     if !tree::is_remote(plan.spec, parent(path)) {
         return plan.scaffold(path);
     }
@@ -147,10 +156,10 @@ fn plan_mount_point(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-fn plan_mount(plan: &mut Plan, mount: Mount) {
+fn plan_mount(plan: &mut Plan, mount: Mount, unit: Unit) {
     let key = plan.key.clone();
     plan.call(format!("mount {} on {}", mount.source, key.item), move |context| {
-        let mounted = clients::prepare(&context.host, &mount).and_then(|()| unit::start(&context.host, &key.item));
+        let mounted = clients::prepare(&context.host, &mount).and_then(|()| unit.start(context));
         let Err(cause) = mounted else { return Ok(()) };
         context.heed_wait(&key)?;
         Err(health::explain(&key.item, &mount, &format!("{cause:#}")))
@@ -164,25 +173,5 @@ fn plan_unmount(plan: &mut Plan, is_mounted: bool, disarm: bool) {
     }
     if disarm {
         plan.run(systemctl("stop", &[&unit::automount_name(&plan.key.item)]));
-    }
-}
-
-fn plan_selinux(plan: &mut Plan, mount: &Mount) -> Result<()> {
-    if let Some(boolean) = selinux_boolean(plan.spec, &plan.key.item, mount).filter(|_| plan.host.has_selinux())
-        && !plan.host.run(&Command::new("getsebool", [boolean]))?.trim_end().ends_with(" on")
-    {
-        plan.run(Command::new("setsebool", ["-P", boolean, "on"]));
-    }
-    Ok(())
-}
-
-/// Without it, sshd cannot read keys in a home on that mount.
-fn selinux_boolean(spec: &Spec, path: &str, mount: &Mount) -> Option<&'static str> {
-    let is_directorys = spec.directory.as_ref().is_some_and(|directory| directory.home.as_path().starts_with(path));
-    let holds_homes = mount.homes || is_directorys || path == "/home";
-    match mount.source {
-        Source::Nfs(_) | Source::Lustre(_) if holds_homes => Some("use_nfs_home_dirs"),
-        Source::Smb(_) if holds_homes => Some("use_samba_home_dirs"),
-        _ => None,
     }
 }

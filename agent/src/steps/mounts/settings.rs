@@ -33,7 +33,7 @@ pub fn options(spec: &Spec, path: &str, mount: &Mount) -> String {
     options.join(",")
 }
 
-pub fn text(spec: &Spec, path: &str, mount: &Mount) -> Result<String> {
+pub fn unit(spec: &Spec, path: &str, mount: &Mount) -> Unit {
     // A shutdown waits this long for each dead server. Lustre and CVMFS try several servers in turn.
     let (kind, seconds) = match mount.source {
         Source::Nfs(_) => ("nfs", 45),
@@ -47,12 +47,20 @@ pub fn text(spec: &Spec, path: &str, mount: &Mount) -> Result<String> {
     after.extend(mount.source.server().map(|_| "nss-lookup.target".to_owned()));
     after.extend(matches!(mount.source, Source::Lustre(_)).then(|| "lnet.service".to_owned()));
     let (what, options) = (mount.source.to_string(), options(spec, path, mount));
-    Unit { what: &what, path, kind, options: &options, after: &after.join(" "), seconds }.text()
+    Unit {
+        what,
+        path: path.into(),
+        kind: kind.into(),
+        options,
+        after: after.join(" "),
+        seconds,
+        is_on_demand: mount.automount,
+    }
 }
 
 pub fn plan_units(plan: &mut Plan, mount: &Mount) -> Result<()> {
     let path = plan.key.item.as_str();
-    let text = text(plan.spec, path, mount)?;
+    let text = unit(plan.spec, path, mount).text()?;
     let target = if tree::is_remote(plan.spec, path) { "remote-fs.target" } else { "local-fs.target" };
     if !mount.automount {
         return plan.unit(&unit::name(path), &text, target);

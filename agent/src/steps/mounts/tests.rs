@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     engine::{Engine, Key, Task, after},
     steps,
-    testing::{Sandbox, directory, spec, update},
+    testing::{Sandbox, spec, update},
 };
 
 fn shared(source: &str) -> Value {
@@ -144,12 +144,13 @@ fn unit_text_means_what_the_spec_says() {
         // systemd would take these for local, and order them before the network that they need.
         ("/apps2", "Type=none\nOptions=bind,_netdev,nofail\n"),
         ("/local", "Type=none\nOptions=bind\n"),
+        ("/local", "[Unit]\nBefore=local-fs.target\n"),
         ("/tmp", "Type=none\nOptions=bind,nofail\n"),
         ("/public", "Type=cifs\nOptions=guest,"),
         ("/cvmfs/sft.cern.ch", "After=cvmfs-cvmfs\\x2dconfig.cern.ch.mount nss-lookup.target\n"),
         ("/cvmfs/sft.cern.ch", "What=sft.cern.ch\nWhere=/cvmfs/sft.cern.ch\nType=cvmfs\nOptions=_netdev,nofail\n"),
     ] {
-        let text = settings::text(&spec, path, &spec.mounts[path]).unwrap();
+        let text = settings::unit(&spec, path, &spec.mounts[path]).text().unwrap();
         assert!(text.contains(part), "{text}");
     }
     assert!(unit::value("/a\\").is_err());
@@ -192,11 +193,13 @@ fn a_lustre_module_that_does_not_fit_is_named_as_the_cause() {
 }
 
 #[test]
-fn homes_on_a_share_get_their_selinux_boolean() {
-    let (spec, nfs) = (spec(json!({"directory": directory()})), mount(json!({"type": "nfs", "source": "a:/b"})));
-    assert_eq!(selinux_boolean(&spec, "/home", &nfs), Some("use_nfs_home_dirs"));
-    assert_eq!(selinux_boolean(&spec, "/data", &nfs), None);
-    assert_eq!(selinux_boolean(&spec, "/home", &mount(json!({"type": "tmpfs"}))), None);
+fn a_mount_point_below_a_link_is_one_clear_error() {
+    let sandbox = with_table("");
+    std::os::unix::fs::symlink("srv", sandbox.path("/data")).unwrap();
+    let key = Key::new(StepName::Mounts, "/data/a");
+    let context = sandbox.context(json!({"mounts": {"/data/a": {"type": "tmpfs"}}}));
+    let error = plan(&mut Plan::new(&context, &key)).unwrap_err();
+    assert_eq!(error.to_string(), "/data is a link to srv, and systemd mounts only on a real path: name that");
 }
 
 #[test]

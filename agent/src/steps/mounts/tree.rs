@@ -1,6 +1,6 @@
 //! Which of the spec's disks and mounts a path lies on.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use muster_proto::{
     Spec, StepName,
@@ -45,6 +45,22 @@ pub fn is_remote(spec: &Spec, path: &str) -> bool {
 /// Whether `path` may be missing at boot until the agent has made its disk again.
 pub fn is_ephemeral(spec: &Spec, path: &str) -> bool {
     spec.disks.iter().any(|(point, disk)| disk.ephemeral && rests_on(spec, path, point.as_str()))
+}
+
+/// Where `path` leads once binds are followed, and the server's mount that it then lies on.
+pub fn origin<'a>(spec: &'a Spec, path: &str) -> (String, Option<&'a Source>) {
+    let mut path = PathBuf::from(path);
+    for _ in 0..=spec.mounts.len() {
+        let around =
+            spec.mounts.iter().rev().find_map(|(point, it)| Some((path.strip_prefix(point.as_str()).ok()?, it)));
+        match around {
+            Some((rest, Mount { source: Source::Bind(source), .. })) => {
+                path = source.as_path().iter().chain(rest).collect()
+            }
+            other => return (path.display().to_string(), other.map(|(_, mount)| &mount.source)),
+        }
+    }
+    (path.display().to_string(), None)
 }
 
 fn bound_from(mount: &Mount) -> Option<&str> {

@@ -1,11 +1,14 @@
 //! The systemd units behind a mount point, for `mounts` and `disks` alike.
 
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
 use anyhow::{Result, bail, ensure};
 
+use super::{image, points};
 use crate::{
     host::{
         Command, Host, mounts,
-        systemd::{self, systemctl},
+        systemd::{self, UNIT_DIRECTORY, systemctl},
     },
     plan::{Context, Plan},
 };
@@ -23,24 +26,64 @@ const BOILERPLATE: [&str; 9] = [
     "Created symlink",
 ];
 
-pub struct Unit<'a> {
-    pub what: &'a str,
-    pub path: &'a str,
-    pub kind: &'a str,
-    pub options: &'a str,
+pub struct Unit {
+    pub what: String,
+    pub path: String,
+    pub kind: String,
+    pub options: String,
     /// Units, beyond those that systemd infers from the paths.
-    pub after: &'a str,
+    pub after: String,
     /// How long mounting may take, and unmounting too.
     pub seconds: u32,
+    pub is_on_demand: bool,
 }
 
-impl Unit<'_> {
+impl Unit {
     pub fn text(&self) -> Result<String> {
         let Self { kind, after, seconds, .. } = self;
-        let order = if after.is_empty() { String::new() } else { format!("[Unit]\nAfter={after}\n\n") };
-        let (what, path, options) = (value(self.what)?, value(self.path)?, value(self.options)?);
+        let mut order = if after.is_empty() { String::new() } else { format!("After={after}\n") };
+        // systemd 239 infers this only for the lines of fstab, and services would start on the bare directory.
+        if !self.is_on_demand && !self.options.split(',').any(|option| ["nofail", "_netdev"].contains(&option)) {
+            order += "Before=local-fs.target\n";
+        }
+        let order = if order.is_empty() { order } else { format!("[Unit]\n{order}\n") };
+        let (what, path, options) = (value(&self.what)?, value(&self.path)?, value(&self.options)?);
         Ok(format!("{order}[Mount]\nWhat={what}\nWhere={path}\nType={kind}\nOptions={options}\nTimeoutSec={seconds}\n"))
     }
+
+    pub fn start(&self, context: &Context) -> Result<()> {
+        let host = &context.host;
+        // The new mount would hide Muster's earlier ones within it, which are mounted again in their turn.
+        let within = points(&context.desired.spec)
+            .filter(|it| it.item != self.path && Path::new(&it.item).starts_with(&self.path));
+        for point in within.map(|key| key.item).collect::<BTreeSet<_>>().iter().rev() {
+            if host.exists(&format!("{UNIT_DIRECTORY}/{}", name(point))) && mounts::mounted_at(host, point)?.is_some() {
+                stop(host, point)?;
+            }
+        }
+        if !mounts::is_set_aside(host, &self.path)? {
+            return start(host, &self.path);
+        }
+        // To systemd, the unit is active already.
+        if self.kind == "none" {
+            host.run(&Command::new("mkdir", ["--parents", "--", &self.what]))?;
+        }
+        let mount = Command::new("mount", ["-t", &self.kind, "-o", &self.options, "--", &self.what, &self.path]);
+        let output = host.output(&mount.deadline(Duration::from_secs(self.seconds.into())))?;
+        ensure!(output.status.success(), "{}", output.complaint());
+        Ok(())
+    }
+}
+
+/// systemd refuses a mount point that a link leads to, in words that name neither.
+pub fn require_real_path(host: &Host, path: &str) -> Result<()> {
+    let ancestors: Vec<_> = Path::new(path).ancestors().filter_map(Path::to_str).collect();
+    for ancestor in ancestors.into_iter().rev() {
+        if let Ok(target) = std::fs::read_link(host.rooted(ancestor)) {
+            bail!("{ancestor} is a link to {}, and systemd mounts only on a real path: name that", target.display());
+        }
+    }
+    Ok(())
 }
 
 pub fn name(path: &str) -> String {
@@ -60,7 +103,7 @@ pub fn value(text: &str) -> Result<String> {
 }
 
 /// `systemctl` says only that the job failed, so the cause is taken from the journal.
-pub fn start(host: &Host, path: &str) -> Result<()> {
+fn start(host: &Host, path: &str) -> Result<()> {
     let unit = name(path);
     let output = host.output(&systemctl("start", &[&unit]))?;
     if output.status.success() {
@@ -83,26 +126,34 @@ pub fn cause(unit: &str, journal: &[String]) -> Option<String> {
 
 pub fn plan_stop(plan: &mut Plan) {
     let path = plan.key.item.clone();
-    plan.call(format!("unmount {path}"), move |Context { host, .. }| {
-        // systemd would first unmount what lies within and stop the services that use it, and only then fail.
-        let users = mounts::users_of(host.root(), &path);
-        ensure!(users.is_empty(), "unmount {path}: it is in use by {}", users.join(", "));
-        let output = host.output(&systemctl("stop", &[&name(&path)]))?;
-        if mounts::mounted_at(host, &path)?.is_some() {
-            let journal = systemd::last_words(host, &name(&path));
-            let cause = journal.into_iter().find(|line| line.starts_with("umount") || line.contains("timed out"));
-            bail!("unmount {path}: {}", cause.unwrap_or_else(|| output.complaint()));
-        }
-        Ok(())
-    });
+    plan.call(format!("unmount {path}"), move |Context { host, .. }| stop(host, &path));
+}
+
+fn stop(host: &Host, path: &str) -> Result<()> {
+    // systemd would also unmount the image's, beneath it.
+    if mounts::is_set_aside(host, path)? {
+        return host.run(&Command::new("umount", ["--", path])).map(drop);
+    }
+    // systemd would first unmount what lies within and stop the services that use it, and only then fail.
+    let users = mounts::users_of(host.root(), path);
+    ensure!(users.is_empty(), "unmount {path}: it is in use by {}", users.join(", "));
+    let output = host.output(&systemctl("stop", &[&name(path)]))?;
+    if mounts::mounted_at(host, path)?.is_some() {
+        let journal = systemd::last_words(host, &name(path));
+        let cause = journal.into_iter().find(|line| line.starts_with("umount") || line.contains("timed out"));
+        bail!("unmount {path}: {}", cause.unwrap_or_else(|| output.complaint()));
+    }
+    Ok(())
 }
 
 /// Undoes all but the mount itself.
 pub fn plan_removal(plan: &mut Plan) -> Result<()> {
-    if plan.finish_files()? {
+    let is_in_fstab = image::plan_fstab(plan, false)?;
+    if plan.finish_files()? || is_in_fstab {
         plan.reload_systemd();
     }
     plan.remove_scaffold(&plan.key.item);
+    image::plan_return(plan, is_in_fstab)?;
     plan.remember(None);
     Ok(())
 }

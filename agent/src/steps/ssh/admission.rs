@@ -1,8 +1,12 @@
 //! Whether sshd's settings let an account in with its key, as sshd_config(5) describes them.
 
+use std::net::Ipv4Addr;
+
+use anyhow::Result;
 use wildmatch::WildMatch;
 
 use super::daemon::Effective;
+use crate::host::{Command, Host};
 
 /// The keyword that keeps the user out. Where the operator calls from is not known, so a rule that names a host counts
 /// in the user's favour.
@@ -39,6 +43,31 @@ pub fn obstacle(settings: &Effective, user: &str, groups: &[&str]) -> Option<&'s
     .find_map(|(keyword, keeps_out)| keeps_out.then_some(keyword))
 }
 
+/// Whether a rule of sshd's, pam_access's or tcpd's lets the user in from some places, of which loopback may not be one.
+pub fn depends_on_origin(host: &Host, user: &str) -> Result<bool> {
+    let settings = Effective::for_login(host, user, Ipv4Addr::LOCALHOST.into())?;
+    let mut allowed = settings.values("AllowUsers").flat_map(str::split_whitespace).filter_map(|it| it.split_once('@'));
+    let groups = host.output(&Command::new("id", ["--name", "--groups", "--", user]))?.stdout;
+    let names: Vec<_> = groups.split_whitespace().chain([user, "ALL"]).collect();
+    let drop_ins = std::fs::read_dir(host.rooted("/etc/security/access.d")).into_iter().flatten().flatten();
+    let mut access = host.read_text("/etc/security/access.conf")?;
+    for entry in drop_ins {
+        access = access + "\n" + &host.read_text(&entry.path().to_string_lossy())?;
+    }
+    Ok(allowed.any(|(name, _)| WildMatch::new(name).matches(user))
+        || access.lines().any(|line| admits_from_somewhere(line, &names))
+        || host.read_text("/etc/hosts.allow")?.lines().any(|line| line.starts_with("sshd") || line.starts_with("ALL")))
+}
+
+/// For a line of access.conf(5).
+fn admits_from_somewhere(line: &str, names: &[&str]) -> bool {
+    let fields: Vec<_> = line.splitn(3, ':').map(str::trim).collect();
+    let [permission, users, origins] = fields[..] else { return false };
+    let is_named = users.split([' ', ',', '\t']).any(|word| names.contains(&word.trim_matches(['(', ')'])));
+    let admits = permission == "+" || permission == "-" && origins.contains("EXCEPT");
+    is_named && admits && origins.contains(['.', ':'])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -62,6 +91,20 @@ mod tests {
         }
         let moved = Effective("authorizedkeysfile /etc/keys/%u\nauthorizedkeyscommand none\n".into());
         assert_eq!(obstacle(&moved, "ops", &[]), Some("AuthorizedKeysFile"));
+    }
+
+    #[test]
+    fn only_a_rule_that_admits_the_user_from_a_network_excuses_a_refusal() {
+        for (line, excuses) in [
+            ("+ : root (wheel) : 10.0.0.0/8", true),
+            ("-:ALL:ALL EXCEPT .example.org", true),
+            ("+:ann:10.0.0.0/8", false),
+            ("+:ops:LOCAL", false),
+            ("-:ALL:ALL", false),
+            ("#+:ops:10.0.0.0/8", false),
+        ] {
+            assert_eq!(admits_from_somewhere(line, &["wheel", "ops", "ALL"]), excuses, "{line}");
+        }
     }
 
     #[test]

@@ -4,14 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::admission;
+use super::{admission, login};
 use crate::{
     host::{
         Access, Command, Family, Host, network,
         systemd::{self, systemctl},
     },
     plan::{Context, Plan},
-    steps::accounts::admin,
+    steps::{accounts::admin, firewall::firewalld},
 };
 
 pub type Setting = (&'static str, String);
@@ -106,22 +106,31 @@ impl Units {
 }
 
 /// Empty on a machine whose sshd is turned off.
-pub fn ports(host: &Host) -> Result<Vec<u16>> {
+pub fn addresses(host: &Host) -> Result<Vec<SocketAddr>> {
     let units = Units::find(host)?;
-    let addresses = if units.is_in_use { units.addresses(host)? } else { Vec::new() };
-    Ok(addresses.iter().map(SocketAddr::port).collect())
+    if units.is_in_use { units.addresses(host) } else { Ok(Vec::new()) }
 }
 
-pub fn plan_restart(plan: &mut Plan, port: Option<u16>) -> Result<()> {
+pub fn ports(host: &Host) -> Result<Vec<u16>> {
+    Ok(addresses(host)?.iter().map(SocketAddr::port).collect())
+}
+
+pub fn plan_restart(plan: &mut Plan, port: Option<u16>, reloads_firewalld: bool) -> Result<()> {
     let units = Units::find(plan.host)?;
     if units.is_in_use {
-        plan.trial(
-            "restart sshd",
-            move |Context { host, .. }| {
-                units.restart(host).and_then(|()| require_answers(units.addresses(host)?, port))
-            },
-            move |Context { host, .. }| units.restart(host),
-        );
+        let admits_admin = login::still_works(plan);
+        let restart = move |Context { host, .. }: &Context| {
+            if reloads_firewalld {
+                firewalld::reload(host)?;
+            }
+            units.restart(host)
+        };
+        let test = move |context: &Context| {
+            restart(context)?;
+            require_answers(units.addresses(&context.host)?, port)?;
+            admits_admin(context)
+        };
+        plan.trial("restart sshd", test, restart);
     }
     Ok(())
 }

@@ -2,22 +2,25 @@
 
 mod admission;
 pub(super) mod daemon;
+pub(super) mod login;
 mod port;
 mod trust;
 
+use std::net::Ipv4Addr;
+
 use anyhow::{Result, ensure};
-use muster_proto::{StepName, v1::HostKey};
+use muster_proto::{Spec, StepName, spec::Admin, v1::HostKey};
 
 use self::daemon::{Effective, Setting};
-use super::{Step, one_item_if, package_unless_present};
+use super::{Step, accounts::admin, firewall::ufw, one_item_if, package_unless_present};
 use crate::{
     host::{Access, attribute},
-    plan::{Block, Context, DISPLACED, Plan, Position, Undo},
+    plan::{Block, Context, DISPLACED, Plan, Position, Undo, parent},
 };
 
 pub const STEP: Step = Step {
-    packages: |context, _, _| {
-        [package_unless_present(context, "sshd", "openssh-server"), port::packages(context)].concat()
+    packages: |context, _, family| {
+        [package_unless_present(context, "sshd", "openssh-server"), trust::packages(context, family)].concat()
     },
     works_in_sandbox: true,
     ..Step::new(StepName::Ssh, |_| one_item_if(true), plan)
@@ -26,6 +29,8 @@ pub const STEP: Step = Step {
 const CONFIG: &str = "/etc/ssh/sshd_config";
 /// sshd keeps the first value that it reads, so this sorts before cloud-init's `50-cloud-init.conf`.
 const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-muster.conf";
+const DROP_INS: &str = "/etc/ssh/sshd_config.d/*.conf";
+const ADMIN_KEYS: &str = "/etc/ssh/muster_admin_keys";
 
 fn plan(plan: &mut Plan) -> Result<()> {
     for key in &plan.context.desired.assignment().host_keys {
@@ -35,19 +40,43 @@ fn plan(plan: &mut Plan) -> Result<()> {
         return Ok(());
     }
     plan_settings(plan)?;
-    port::plan(plan)?;
+    plan_admin_keys(plan)?;
+    let moving = port::plan(plan)?;
     trust::plan(plan)?;
     let changed = plan.finish_files()?;
 
     plan.guard(|context| {
         let effective = Effective::read(context)?;
         effective.verify(&settings(context))?;
+        verify_for_users(context)?;
         trust::verify(context)
     });
-    if changed {
-        daemon::plan_restart(plan, plan.spec.ssh.port)?;
+    if changed || moving.reloads_firewalld {
+        daemon::plan_restart(plan, moving.port, moving.reloads_firewalld)?;
     }
+    moving.stale.into_iter().for_each(|port| plan.run(ufw::withdraw_ssh(port)));
     Ok(())
+}
+
+/// Outside its home, so that no mount can hide them and no label can keep sshd from them.
+fn plan_admin_keys(plan: &mut Plan) -> Result<()> {
+    let Some(admin) = &plan.spec.admin else { return Ok(()) };
+    let own = plan.context.desired.assignment().host_keys.iter().find(|key| key.kind == login::KEY_KIND);
+    let for_tests = own.map(|key| login::authorized_line(&key.public_key)).unwrap_or_default();
+    plan.config_unkept(ADMIN_KEYS, &(admin::keys(admin) + &for_tests))
+}
+
+/// The `Match` sections, which end Muster's settings.
+fn sections(spec: &Spec) -> String {
+    let of_admin =
+        |admin: &Admin| format!("Match User {}\n  AuthorizedKeysFile {ADMIN_KEYS} .ssh/authorized_keys\n", admin.user);
+    spec.admin.as_ref().map(of_admin).unwrap_or_default() + &trust::sshd_section(spec)
+}
+
+/// The admin's own section hides this setting.
+fn verify_for_users(context: &Context) -> Result<()> {
+    let Some(setting) = super::accounts::sshd_setting(&context.desired.spec) else { return Ok(()) };
+    Effective::for_login(&context.host, "nobody", Ipv4Addr::LOCALHOST.into())?.verify(&[setting])
 }
 
 /// For a file of the inventory's that sshd reads. It may not override what held before.
@@ -55,8 +84,12 @@ pub fn plan_tested_change(plan: &mut Plan) -> Result<()> {
     let before = Effective::read(plan.context).ok();
     let mut held = settings(plan.context);
     held.retain(|setting| before.as_ref().is_some_and(|before| before.verify(std::slice::from_ref(setting)).is_ok()));
-    plan.guard(move |context| Effective::read(context)?.verify(&held));
-    daemon::plan_restart(plan, None)
+    let held_for_users = verify_for_users(plan.context).is_ok();
+    plan.guard(move |context| {
+        Effective::read(context)?.verify(&held)?;
+        if held_for_users { verify_for_users(context) } else { Ok(()) }
+    });
+    daemon::plan_restart(plan, None, false)
 }
 
 pub fn is_read_by_sshd(path: &str) -> bool {
@@ -68,7 +101,6 @@ fn settings(context: &Context) -> Vec<Setting> {
     let mut settings = vec![("PasswordAuthentication", if spec.ssh.password_login { "yes" } else { "no" }.into())];
     settings.extend((!spec.ssh.password_login).then(|| ("KbdInteractiveAuthentication", "no".into())));
     settings.extend(spec.ssh.port.map(|port| ("Port", port.to_string())));
-    settings.extend(super::accounts::sshd_setting(spec));
     let fips = attribute(context.host.observed("/proc/sys/crypto/fips_enabled")) == "1";
     for key in context.desired.assignment().host_keys.iter().filter(|key| !(fips && key.kind == "ed25519")) {
         settings.push(("HostKey", key_path(key)));
@@ -78,7 +110,8 @@ fn settings(context: &Context) -> Vec<Setting> {
 }
 
 fn plan_settings(plan: &mut Plan) -> Result<()> {
-    let settings = settings(plan.context);
+    let mut settings = settings(plan.context);
+    settings.extend(super::accounts::sshd_setting(plan.spec));
     let mut text: String = settings.iter().map(|(name, value)| format!("{name} {value}\n")).collect();
     // Each further line of these adds to ours, where other keywords would yield to it.
     let displaces = |words: &[&str]| {
@@ -92,15 +125,20 @@ fn plan_settings(plan: &mut Plan) -> Result<()> {
             plan.block(CONFIG, &Block { text: "", position: Position::Top, displaces: &displaces })?;
         }
         // What user data wrote there is not worth putting back.
-        return plan.config_unkept(DROP_IN, &(text + &trust::sshd_section(plan.spec)));
+        return plan.config_unkept(DROP_IN, &(text + &sections(plan.spec)));
     }
     // Before OpenSSH 8.7, challenge-response turns keyboard-interactive back on.
     if !plan.spec.ssh.password_login {
         text.push_str("ChallengeResponseAuthentication no\n");
     }
+    // RHEL 8's sshd reads no drop-ins unasked. Only the inventory's are named, since the others have never counted.
+    if !config.lines().any(|line| line.split_whitespace().eq(["Include", DROP_INS])) {
+        let drop_ins = plan.spec.files.keys().map(|path| path.as_str()).filter(|path| parent(path) == parent(DROP_IN));
+        text.extend(drop_ins.filter(|path| path.ends_with(".conf")).map(|path| format!("Include \"{path}\"\n")));
+    }
     // Every line after a `Match` belongs to a section, where it would override ours.
     let block = Block { text: &text, position: Position::Top, displaces: &displaces };
-    plan.block_and_ending(CONFIG, &block, &trust::sshd_section(plan.spec))
+    plan.block_and_ending(CONFIG, &block, &sections(plan.spec))
 }
 
 fn key_path(key: &HostKey) -> String {
@@ -123,7 +161,7 @@ fn plan_key(plan: &mut Plan, key: &HostKey) -> Result<()> {
 
 fn reads_drop_ins_first(config: &str) -> bool {
     let first = config.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
-    first.is_some_and(|line| line.split_whitespace().eq(["Include", "/etc/ssh/sshd_config.d/*.conf"]))
+    first.is_some_and(|line| line.split_whitespace().eq(["Include", DROP_INS]))
 }
 
 #[cfg(test)]

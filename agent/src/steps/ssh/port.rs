@@ -1,33 +1,53 @@
-//! What a port needs beside its line in sshd's settings.
+//! What a port needs beside its line in sshd's settings: its label, its socket, and a way through other firewalls.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{daemon, package_unless_present};
+use super::daemon;
 use crate::{
-    host::{Command, Host, systemd::UNIT_DIRECTORY},
+    host::{selinux, systemd::UNIT_DIRECTORY},
     plan::{Context, Plan},
+    steps::firewall::{
+        firewalld,
+        others::{self, Opening},
+        ufw,
+    },
 };
 
 const LABELLED_ALREADY: u16 = 22;
+/// User data makes one of the same name.
+const POLICY: &str = "muster-ssh";
 
-fn port_to_label(context: &Context) -> Option<u16> {
-    context.desired.spec.ssh.port.filter(|port| *port != LABELLED_ALREADY && context.host.has_selinux())
+/// What is left to do once the files are in place.
+#[derive(Default)]
+pub struct Move {
+    pub port: Option<u16>,
+    pub reloads_firewalld: bool,
+    /// Muster's rules in ufw for earlier ports, which stay until sshd has left them.
+    pub stale: Vec<u16>,
 }
 
-pub fn packages(context: &Context) -> Vec<&'static str> {
-    let package = |_| package_unless_present(context, "semanage", "policycoreutils-python-utils");
-    port_to_label(context).map(package).unwrap_or_default()
-}
+/// The note is the port that has been labelled, where that is needed.
+pub fn plan(plan: &mut Plan) -> Result<Move> {
+    let port = plan.spec.ssh.port;
+    let has_policy = plan.host.exists(&firewalld::policy_file(POLICY));
+    let in_ufw = ufw::is_installed(plan.host) && (port.is_some() || has_moved(plan));
+    let added = if in_ufw { ufw::added_ports(plan.host)? } else { Vec::new() };
+    let stale = added.iter().filter(|(other, is_ours)| *is_ours && Some(*other) != port).map(|(other, _)| *other);
+    let mut planned = Move { port, reloads_firewalld: has_policy, stale: stale.collect() };
+    let Some(port) = port else { return Ok(planned) };
 
-pub fn plan(plan: &mut Plan) -> Result<()> {
-    let Some(port) = plan.spec.ssh.port else { return Ok(()) };
-    if !daemon::ports(plan.host).is_ok_and(|ports| ports.contains(&port)) {
-        require_open(plan.host, port)?;
+    // Where sshd is on the port already, the site has chosen who may reach it.
+    let moves = !daemon::ports(plan.host).is_ok_and(|ports| ports.contains(&port));
+    if firewalld::is_installed(plan.host) && (moves || has_policy) {
+        firewalld::plan_files(plan, POLICY, &[Opening { ports: [others::tcp(port)?].into(), from: None }])?;
+        planned.reloads_firewalld = firewalld::lacks(plan.host, POLICY, &format!("--query-port={port}/tcp"))?;
     }
-    if port_to_label(plan.context).is_some() && plan.note() != Some(port.to_string()) {
+    if in_ufw && moves && !added.iter().any(|(other, _)| *other == port) {
+        plan.run(ufw::allow_ssh(port));
+    }
+    if port != LABELLED_ALREADY && plan.host.has_selinux() && plan.note() != Some(port.to_string()) {
         plan.call(format!("label port {port} for SELinux"), move |Context { host, .. }| {
-            // A port that has another label can only be modified.
-            host.run(&label("--add", port)).or_else(|_| host.run(&label("--modify", port))).map(drop)
+            selinux::label_ssh_port(host, port)
         });
         plan.remember(Some(port.to_string()));
     }
@@ -35,26 +55,9 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
         let text = format!("[Socket]\nListenStream=\nListenStream={port}\nBindIPv6Only=both\n");
         plan.config_unkept(&format!("{UNIT_DIRECTORY}/{socket}.d/muster.conf"), &text)?;
     }
-    Ok(())
+    Ok(planned)
 }
 
-fn label(verb: &str, port: u16) -> Command {
-    Command::new("semanage", ["port", verb, "--type", "ssh_port_t", "--proto", "tcp", &port.to_string()])
-}
-
-/// The test after a restart goes over loopback, which these firewalls do not filter.
-fn require_open(host: &Host, port: u16) -> Result<()> {
-    if host.has_program("firewall-cmd") {
-        let answer = host.output(&Command::new("firewall-cmd", [format!("--query-port={port}/tcp")]))?;
-        let is_closed = port != LABELLED_ALREADY && answer.stdout.trim() == "no";
-        ensure!(!is_closed, "firewalld closes port {port}, which would lock you out; open it, or stop firewalld");
-    }
-    if host.has_program("ufw") {
-        let status = host.output(&Command::new("ufw", ["status", "verbose"]))?.stdout;
-        let opens = |line: &str| line.split([' ', '/']).next() == Some(&port.to_string());
-        let is_closed =
-            status.contains("Status: active") && !status.contains("allow (incoming)") && !status.lines().any(opens);
-        ensure!(!is_closed, "ufw closes port {port}, which would lock you out; open it, or stop ufw");
-    }
-    Ok(())
+fn has_moved(plan: &Plan) -> bool {
+    daemon::ports(plan.host).is_ok_and(|ports| ports.iter().any(|port| *port != LABELLED_ALREADY))
 }

@@ -5,7 +5,7 @@ use muster_proto::{Spec, nodeset};
 
 use super::daemon::Effective;
 use crate::{
-    host::{Access, users},
+    host::{Access, Family, users},
     plan::{Block, Context, Plan, Position},
     steps::joined,
 };
@@ -14,6 +14,14 @@ use crate::{
 const SETTINGS: [&str; 2] = ["HostbasedAuthentication", "HostbasedUsesNameFromPacketOnly"];
 /// On the RHEL family, ssh-keysign reads the host keys as this group.
 const KEY_READERS: &str = "ssh_keys";
+
+/// From RHEL 10 on, ssh-keysign is a package of its own.
+pub fn packages(context: &Context, family: Family) -> Vec<&'static str> {
+    let lacks_helper = family == Family::RedHat
+        && context.host.has_program("ssh-keygen")
+        && !context.host.exists("/usr/libexec/openssh/ssh-keysign");
+    if context.desired.spec.ssh.is_trusted && lacks_helper { vec!["openssh-keysign"] } else { Vec::new() }
+}
 
 pub fn sshd_section(spec: &Spec) -> String {
     let Some(trusted) = spec.ssh.trust_hosts.as_ref().filter(|trusted| !trusted.from.is_empty()) else {

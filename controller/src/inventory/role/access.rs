@@ -1,9 +1,6 @@
 //! `enrol`, `ssh.host_keys` and the other parts of a role that the controller acts on itself.
 
-use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    time::Duration,
-};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use muster_proto::spec::MetadataGuard;
@@ -23,14 +20,6 @@ const ENROL: Keys = Keys {
 const HOST_KEYS: Keys = Keys { of: "`host_keys`", known: &["rsa", "shared_by", "names"] };
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(7 * 86_400);
-const METADATA_PORT: u16 = 80;
-/// Every cloud's IPv4 address, then the IPv6 addresses of AWS, Google and OpenStack.
-const METADATA_ADDRESSES: [IpAddr; 4] = [
-    IpAddr::V4(Ipv4Addr::new(169, 254, 169, 254)),
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
-    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
-    IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe)),
-];
 
 pub fn read(r: &RoleReader<'_>, config: &Yaml) -> Access {
     let enrol = config.get("enrol").and_then(|enrol| r.fields(enrol, &ENROL));
@@ -48,9 +37,10 @@ pub fn read_metadata_guard(r: &RoleReader<'_>, config: &Yaml) -> Option<Metadata
     let get = |key| enrol.and_then(|enrol| enrol.get(key));
     r.never_held(enrol, || {
         let listed = get("metadata_addresses").map(|list| r.non_empty_list(Some(list), |address| r.address(address)));
-        let addresses = listed.unwrap_or_else(|| METADATA_ADDRESSES.into());
+        let usual = MetadataGuard::default();
+        let addresses = listed.unwrap_or(usual.addresses);
         let users = r.list(get("metadata_users"), |user| r.parse(user));
-        r.flag(get("protect_metadata"), true).then_some(MetadataGuard { addresses, port: METADATA_PORT, users })
+        r.flag(get("protect_metadata"), true).then_some(MetadataGuard { addresses, port: usual.port, users })
     })
 }
 

@@ -1,0 +1,32 @@
+//! A file that only root can read, for a program that takes no other input. It goes when it is dropped.
+
+use anyhow::Result;
+
+use super::{Access, Entry, Host};
+
+pub struct Temporary<'a> {
+    host: &'a Host,
+    path: String,
+}
+
+impl Host {
+    pub fn temporary(&self, content: impl Into<Vec<u8>>) -> Result<Temporary<'_>> {
+        let path = format!("/run/muster_{:016x}", fastrand::u64(..));
+        self.write_for_this_boot(&path, &Entry::File { content: content.into(), access: Access::root(0o600) })?;
+        Ok(Temporary { host: self, path })
+    }
+}
+
+impl Temporary<'_> {
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+}
+
+impl Drop for Temporary<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.host.remove(&self.path) {
+            tracing::warn!("{error:#}");
+        }
+    }
+}
