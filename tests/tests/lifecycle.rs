@@ -12,6 +12,12 @@ use muster_tests::lab::{Lab, Machine, metadata, ssh, stage, timeout_option};
 static BASTION: Machine = Machine::container("bastion1", 21);
 static NODE: Machine = Machine::container("node1", 22);
 const BASTION_SSH_PORT: u16 = 2222;
+/// As a container engine sets it up. Its traffic is forwarded, and has no owner on the node.
+const CONTAINER_NETWORK: &str = "ip netns add inner; ip link add outer type veth peer name eth0 netns inner
+    ip address add 10.78.0.1/30 dev outer; ip link set outer up; sysctl -q net.ipv4.ip_forward=1
+    ip -netns inner address add 10.78.0.2/30 dev eth0; ip -netns inner link set eth0 up
+    ip -netns inner route add 10.77.0.0/24 via 10.78.0.1
+    nft 'table ip engine { chain out { type nat hook postrouting priority 100; ip saddr 10.78.0.2 masquerade; }; }'";
 
 #[test]
 #[ignore = "needs the lab: run make test as root"]
@@ -21,7 +27,7 @@ fn the_controller_moves_to_the_bastion_and_a_node_is_rebuilt() -> Result<()> {
         stage("an interrupted deploy freezes the old copy", || deploy_and_interrupt(lab))?;
         stage("deploy finishes and the waiting nodes turn ready", || deploy_again(lab))?;
         stage("the old copy refuses writes and names the controller", || old_copy_is_frozen(lab))?;
-        stage("only root reaches the metadata service's HTTP port", || metadata_is_guarded(lab))?;
+        stage("only root and metadata_users reach the metadata service's HTTP port", || metadata_is_guarded(lab))?;
         stage("new host keys cause no warning", || rotate_host_keys(lab))?;
         stage("a rebuilt node has the same host key", || rebuild(lab))
     })
@@ -41,7 +47,7 @@ nodes:
 secrets: {{token: {{generate: password}}}}
 roles:
   all:
-    enrol: {{protect_metadata: {protect_metadata}, metadata_addresses: [{mock}]}}
+    enrol: {{protect_metadata: {protect_metadata}, metadata_addresses: [{mock}], metadata_users: [daemon]}}
     files: {{/etc/token: {{secret: token}}}}
 ",
         BASTION.address, NODE.address
@@ -115,16 +121,22 @@ fn metadata_is_guarded(lab: &Lab) -> Result<()> {
     };
     let script = fetch("root", metadata::HTTP_PORT)
         + &fetch("nobody", metadata::HTTP_PORT)
-        + &fetch("nobody", metadata::OTHER_PORT);
+        + &fetch("nobody", metadata::OTHER_PORT)
+        + &fetch("daemon", metadata::HTTP_PORT)
+        + &format!("echo \"$(ip netns exec inner curl -s -m 20 http://{}/user-data)\"", metadata::ADDRESS);
+    lab.container(&NODE).sudo(CONTAINER_NETWORK)?;
     let guarded = lab.container(&NODE).sudo(&script)?;
-    ensure!(guarded.lines().eq([metadata::CONTENT, "", metadata::CONTENT]), "with the guard: {guarded:?}");
+    ensure!(
+        guarded.lines().eq([metadata::CONTENT, "", metadata::CONTENT, metadata::CONTENT, ""]),
+        "with the guard: {guarded:?}"
+    );
 
     fs::write(lab.controller().inventory_file(), inventory(lab, false)?)?;
     remote(lab, &["apply", &lab.controller().inventory_file().to_string_lossy()])?;
     wait_until_ready(lab)?;
     let open = || lab.container(&NODE).wait_until("the guard is gone", "! nft list table inet muster_metadata");
     let unguarded = open().and_then(|_| lab.container(&NODE).sudo(&script))?;
-    ensure!(unguarded.lines().eq([metadata::CONTENT; 3]), "without the guard: {unguarded:?}");
+    ensure!(unguarded.lines().eq([metadata::CONTENT; 5]), "without the guard: {unguarded:?}");
     Ok(())
 }
 

@@ -44,10 +44,17 @@ fn a_port_is_open_to_one_role_and_closed_to_another() -> Result<()> {
         })?;
         stage("drift is repaired, and another table is left alone", || {
             server.sudo("nft add table inet theirs; nft add rule inet muster input tcp dport 8000 accept")?;
-            web_is(lab, "open", &N3)?;
-            site::look_for_drift(server)?;
+            server.wait_until(
+                "the rule is gone",
+                "nft list table inet muster | awk '/^[[:space:]]*tcp dport 8000/ {exit 1}'",
+            )?;
             web_is(lab, "closed", &N3)?;
             server.sudo("nft list table inet theirs").map(drop)
+        })?;
+        stage("both tables come back unasked after a flush", || {
+            server.sudo("nft flush ruleset")?;
+            server.wait_until("they are back", "nft list table inet muster; nft list table inet muster_metadata")?;
+            web_is(lab, "closed", &N3)
         })?;
         stage("the rules outlast a flush and a reboot, with no agent", || {
             server

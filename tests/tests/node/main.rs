@@ -2,6 +2,7 @@
 
 mod change;
 mod firewall;
+mod images;
 mod packages;
 mod programs;
 mod site;

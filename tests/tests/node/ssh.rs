@@ -19,6 +19,7 @@ fn ssh_changes_are_verified_and_undone_if_they_would_lock_the_admin_out() -> Res
         stage("cloud-init's settings lose, and its keys are replaced", || cloud_init_yields(lab, node))?;
         stage("a port that is taken is given up", || taken_port(lab, node))?;
         stage("files that would lock the admin out are put back", || harmful_files(lab, node))?;
+        stage("a lock-out by other means is reported", || locked_out(lab, node))?;
         stage("an sshd_config with no Include gets a block", || without_include(lab, node))?;
         stage("a socket-activated sshd really moves", || socket_activation(lab, node))
     })
@@ -79,18 +80,38 @@ fn harmful_files(lab: &Lab, node: &Container) -> Result<()> {
         node.wait_until("the file is as it was", &format!("grep -x 'MaxAuthTries 5' {drop_in}"))?;
     }
     reports(lab, &with("/etc/sudoers.d/site", "this is no rule"), &["/etc/sudoers.d/site: failed", "syntax error"])?;
+    // `sshd -T` sees nothing wrong with these.
+    for (path, content, cause) in [
+        (drop_in, "PubkeyAcceptedAlgorithms ssh-rsa", "labadmin cannot log in"),
+        ("/etc/nologin", "Down for maintenance", "labadmin cannot log in"),
+        ("/etc/pam.d/common-account", "account required pam_deny.so", "labadmin cannot log in"),
+        ("/etc/sudoers.d/zz-site", "labadmin ALL=(ALL) PASSWD:ALL", "labadmin logs in, but cannot run sudo"),
+    ] {
+        reports(lab, &with(path, content), &[path, "failed", cause, "the change was undone"])?;
+        node.sudo("true")?;
+    }
     succeeds(lab, "ssh: {port: 2222}")?;
     prints(node, "ls /etc/ssh/sshd_config.d", "00-muster.conf 50-cloud-init.conf")
 }
 
+fn locked_out(lab: &Lab, node: &Container) -> Result<()> {
+    let shell = |name: &str, shell: &str| {
+        format!("ssh: {{port: 2222}}\nhooks: {{{name}: {{run: [usermod, --shell, {shell}, labadmin]}}}}")
+    };
+    reports(lab, &shell("harm", "/bin/missing"), &["checks admin login: failed", "shell /bin/missing does not exist"])?;
+    succeeds(lab, &shell("cure", "/bin/bash"))?;
+    node.sudo("true").map(drop)
+}
+
 fn without_include(lab: &Lab, node: &Container) -> Result<()> {
     node.sudo("sed -i 's/^Include.*/PasswordAuthentication yes/' /etc/ssh/sshd_config")?;
-    succeeds(lab, "ssh: {port: 2223, trust_hosts: ['@all']}")?;
+    let drop_in = "files: {/etc/ssh/sshd_config.d/10-site.conf: {content: MaxAuthTries 4}}";
+    succeeds(lab, &format!("ssh: {{port: 2223, trust_hosts: ['@all']}}\n{drop_in}"))?;
     let moved = &node.on_port(2223);
     prints(
         moved,
-        &format!("{PORTS}; {PASSWORDS}; ls /etc/ssh/sshd_config.d"),
-        "2223 passwordauthentication no 50-cloud-init.conf",
+        &format!("{PORTS}; {PASSWORDS}; sshd -T | grep ^maxauthtries; ls /etc/ssh/sshd_config.d"),
+        "2223 passwordauthentication no maxauthtries 4 10-site.conf 50-cloud-init.conf",
     )?;
     moved.changes_nothing()
 }

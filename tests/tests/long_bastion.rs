@@ -1,0 +1,68 @@
+//! `muster deploy` onto a bastion that enforces SELinux, has firewalld and no semanage, and takes SSH on another port.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use muster_tests::command::{Run, eventually};
+use muster_tests::lab::cluster::{self, ADMIN, CLIENT, SERVER};
+use muster_tests::lab::{Lab, Machine, PATIENCE, repository, ssh, stage, timeout_option};
+
+#[test]
+#[ignore = "needs the lab: run make test-long as root"]
+fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port() -> Result<()> {
+    Lab::test_without_domain(|lab| {
+        repository::start_for_cloud_guests(lab)?;
+        let controller = lab.controller();
+        stage("deploy reaches the bastion by user data alone", || {
+            controller.apply(&inventory(lab, 2222)?)?;
+            controller.trust_hosts()?;
+            cluster::launch(lab, &CLIENT, 0)?;
+            cluster::launch(lab, &SERVER, 0)?;
+            controller.text(&["deploy", CLIENT.name, &timeout_option()]).map(drop)
+        })?;
+        stage("a node enrols through firewalld", || remote(lab, &["wait", &timeout_option()]))?;
+        stage("the admin gets in, and sudo finds both programs", || {
+            let script = "getenforce; test ! -e /usr/sbin/semanage; muster-agent status >/dev/null; sudo -u muster muster status";
+            let said = sudo(lab, &CLIENT, 2222, script)?;
+            ensure!(said.starts_with("Enforcing\n") && said.contains("2 ready"), "{said}");
+            sudo(lab, &SERVER, 2222, "true").map(drop)
+        })?;
+        stage("sshd moves again, behind both firewalls", || {
+            fs::write(controller.inventory_file(), inventory(lab, 2223)?)?;
+            remote(lab, &["apply", "--yes", &controller.inventory_file().to_string_lossy()])?;
+            let on_new_port =
+                |machine, script| eventually("sshd has moved", PATIENCE, || sudo(lab, machine, 2223, script));
+            on_new_port(&CLIENT, "muster-agent status")?;
+            on_new_port(&SERVER, "muster-agent status")?;
+            let open = sudo(lab, &CLIENT, 2223, "firewall-cmd --policy muster-ssh --list-ports")?
+                + &sudo(lab, &SERVER, 2223, "ufw show added | grep -o '22.*/tcp'")?;
+            ensure!(open.lines().eq(["2223/tcp", "22/tcp", "2223/tcp"]), "the open ports are {open:?}");
+            Ok(())
+        })
+    })
+}
+
+fn inventory(lab: &Lab, port: u16) -> Result<String> {
+    Ok(format!(
+        "version: 1
+cluster: lab
+domain: lab.test
+controller: {{addresses: [login1]}}
+admin: {{user: {ADMIN}, ssh_keys: ['{}']}}
+nodes: {{login1: {{ip: {}}}, files1: {{ip: {}}}}}
+roles: {{all: {{ssh: {{port: {port}}}}}}}
+",
+        ssh::admin_public_key(lab)?,
+        CLIENT.address,
+        SERVER.address
+    ))
+}
+
+fn remote(lab: &Lab, arguments: &[&str]) -> Result<()> {
+    lab.controller().command(arguments)?.args(["--controller", "ssh://login1"]).input("")?.run()
+}
+
+fn sudo(lab: &Lab, machine: &'static Machine, port: u16, script: &str) -> Result<String> {
+    let ssh = lab.vm(machine).ssh().option(&format!("Port={port}")).option(&format!("HostKeyAlias={}", machine.fqdn()));
+    ssh.as_root(script).text()
+}
