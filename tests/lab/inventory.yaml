@@ -62,6 +62,7 @@ roles:
   login:
     users:
       kim: {uid: 1000, home: /data/kim}
+      lee: {uid: 1001, home: /data/guests/lee}
     packages: {hello: present}
     kernel:
       modules: {dummy: {options: numdummies=2}, nbd: blocked}

@@ -28,7 +28,7 @@ account  include  password-auth
 password include  password-auth
 session  required pam_selinux.so close
 session  required pam_loginuid.so
-session  required pam_selinux.so open env_params
+session  required pam_selinux.so open
 session  optional pam_keyinit.so force revoke
 session  include  password-auth
 END
@@ -51,7 +51,7 @@ enforce_selinux() {
   printf '(typepermissive %s)\n' initrc_t systemd_generator_t systemd_tmpfiles_t mount_t firewalld_t sssd_t nfsd_t rpcd_t \
     ntpd_t systemd_journal_init_t systemd_user_runtime_dir_t >"$root/tmp/lab.cil"
   # What RHEL's order of PAM modules asks of sshd.
-  echo '(allow sshd_t unconfined_t (key (link search write)))' >>"$root/tmp/lab.cil"
+  printf '(allow sshd_t %s)\n' 'unconfined_t (key (link search write))' 'security_t (file (map))' >>"$root/tmp/lab.cil"
   chroot "$root" semodule --noreload --install /tmp/lab.cil
   rm "$root/tmp/lab.cil"
   sed -i 's/^SELINUX=.*/SELINUX=enforcing/' "$root/etc/selinux/config"

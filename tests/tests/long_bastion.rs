@@ -10,7 +10,7 @@ use muster_tests::lab::{Lab, Machine, PATIENCE, repository, ssh, stage, timeout_
 #[test]
 #[ignore = "needs the lab: run make test-long as root"]
 fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port() -> Result<()> {
-    Lab::test_without_domain(|lab| {
+    Lab::test(|lab| {
         repository::start_for_cloud_guests(lab)?;
         let controller = lab.controller();
         stage("deploy reaches the bastion by user data alone", || {
@@ -38,6 +38,15 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
                 + &sudo(lab, &SERVER, 2223, "ufw show added | grep -o '22.*/tcp'")?;
             ensure!(open.lines().eq(["2223/tcp", "22/tcp", "2223/tcp"]), "the open ports are {open:?}");
             Ok(())
+        })?;
+        stage("chrony takes the place of timesyncd, and of its servers", || {
+            let text = inventory(lab, 2223)?.replace("roles: {all: {", "roles: {all: {packages: {chrony: present}, ");
+            fs::write(controller.inventory_file(), text)?;
+            remote(lab, &["apply", "--yes", &controller.inventory_file().to_string_lossy()])?;
+            let script =
+                r"test ! -e /usr/lib/systemd/systemd-timesyncd; chronyc -n -c sources | grep '^\^,\*,10.77.0.1,'";
+            eventually("chrony keeps the time", PATIENCE, || sudo(lab, &SERVER, 2223, script))?;
+            remote(lab, &["wait", &timeout_option()])
         })
     })
 }
@@ -50,7 +59,7 @@ domain: lab.test
 controller: {{addresses: [login1]}}
 admin: {{user: {ADMIN}, ssh_keys: ['{}']}}
 nodes: {{login1: {{ip: {}}}, files1: {{ip: {}}}}}
-roles: {{all: {{ssh: {{port: {port}}}}}}}
+roles: {{all: {{ssh: {{port: {port}}}, time: {{servers: [10.77.0.1]}}}}}}
 ",
         ssh::admin_public_key(lab)?,
         CLIENT.address,

@@ -82,7 +82,9 @@ impl Engine {
 
     /// Looks at every item again. Each shows its old state meanwhile.
     pub fn recheck(&mut self) {
-        self.items.values_mut().filter(|item| item.running.is_none()).for_each(|item| item.due = true);
+        // Undoing an item causes a recheck, so one that is undone already must not come round again.
+        let is_settled = |item: &Item| item.running.is_some() || item.leftover && item.is_done();
+        self.items.values_mut().filter(|item| !is_settled(item)).for_each(|item| item.due = true);
     }
 
     /// As [`Self::recheck`] for one step, whose items run again even if they are running now.

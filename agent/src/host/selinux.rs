@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::{Access, Command, Entry, Host};
 
 const POLICY_BUILD: Duration = Duration::from_secs(900);
-/// What the policy gives a path that it knows nothing of.
-const GENERIC_TYPES: [&str; 5] = ["default_t", "mnt_t", "usr_t", "var_t", "<<none>>"];
+/// What the policy gives a path that it knows nothing of, or that it takes for part of a home nearby.
+const GENERIC_TYPES: [&str; 6] = ["default_t", "mnt_t", "usr_t", "var_t", "user_home_t", "<<none>>"];
 
 pub fn label_ssh_port(host: &Host, port: u16) -> Result<()> {
     if host.has_program("semanage") {
@@ -34,10 +34,13 @@ pub fn turn_on(boolean: &str) -> Command {
     Command::new("setsebool", ["-P", boolean, "on"]).deadline(POLICY_BUILD)
 }
 
-/// Whether the policy has no label of its own for the path.
-pub fn is_unknown_to_policy(host: &Host, path: &str) -> Result<bool> {
-    let label = host.run(&Command::new("matchpathcon", ["-n", "-m", "dir", "--", path]))?;
-    Ok(label.trim().split(':').any(|part| GENERIC_TYPES.contains(&part)))
+/// Whether the path may be given the label of `model`: it lacks that, and has none that another program relies on.
+pub fn should_be_labelled_as(host: &Host, path: &str, model: &str) -> Result<bool> {
+    let labels = host.run(&Command::new("matchpathcon", ["-n", "-m", "dir", "--", path, model]))?;
+    let types: Vec<_> = labels.lines().map(|label| label.split(':').nth(2).unwrap_or(label)).collect();
+    Ok(
+        matches!(types[..], [own, wanted] if own != wanted && (GENERIC_TYPES.contains(&own) || own == "user_home_dir_t")),
+    )
 }
 
 /// Has `path` and all within it labelled as `model` would be. This is the file and the line that

@@ -147,7 +147,7 @@ impl<'a> Plan<'a> {
             // A condition that does not hold makes a start succeed and do nothing.
             let unit = unit.to_owned();
             self.check(move |Context { host, .. }| {
-                ensure!(systemd::state(host, &unit)?.active, "{unit} does not run; see `systemctl status {unit}`");
+                ensure!(systemd::state(host, &unit)?.active, "{unit} does not run: {}", systemd::last_run(host, &unit));
                 Ok(())
             });
         }

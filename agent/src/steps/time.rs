@@ -14,10 +14,7 @@ use muster_proto::{
 use super::{Step, joined};
 use crate::{
     engine::{Key, Outcome, Waiting},
-    host::{
-        Family, Host, clock,
-        systemd::{self, systemctl},
-    },
+    host::{Family, Host, clock, systemd::systemctl},
     plan::{Block, Contact, Context, Plan, Position},
 };
 
@@ -146,15 +143,7 @@ fn plan_ntp(plan: &mut Plan) -> Result<()> {
         plan.config(config, &format!("[Time]\nNTP=\nNTP={}\n", joined(&time.servers, " ")))?;
     }
     let changed = plan.finish_files()?;
-    plan.service(unit, changed)?;
-    if !plan.changes().is_empty() {
-        // systemd skips a unit whose conditions are not met, and calls that a success.
-        plan.check(move |Context { host, .. }| {
-            ensure!(systemd::state(host, unit)?.active, "{unit} does not run: {}", systemd::last_run(host, unit));
-            Ok(())
-        });
-    }
-    Ok(())
+    plan.service(unit, changed)
 }
 
 #[cfg(test)]

@@ -24,9 +24,9 @@ pub fn are_unfriendly(lab: &Lab) -> Result<()> {
 
 pub fn keep_what_they_had(lab: &Lab) -> Result<()> {
     let script = "echo ~labadmin; cat ~labadmin/notes; id -u labadmin; id -u kim; id -g kim
-        stat --format %C ~labadmin ~kim | cut -d: -f3
+        stat --format %C ~labadmin ~kim ~lee | cut -d: -f3
         authselect current --raw | xargs -n 1 | grep -x with-faillock; sshd -T | grep ^maxauthtries";
-    let kept = "/var/home/labadmin came with the image 60900 1000 1000 user_home_dir_t user_home_dir_t
+    let kept = "/var/home/labadmin came with the image 60900 1000 1000 user_home_dir_t user_home_dir_t user_home_dir_t
         with-faillock maxauthtries 5";
     prints(lab, &CLIENT, script, kept)?;
     let give_key =

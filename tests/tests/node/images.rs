@@ -74,7 +74,17 @@ fn over_the_images_mount(lab: &Lab, node: &Container) -> Result<()> {
     node.wait_until("it is ready", "muster-agent status")?;
     prints(node, "ls /scratch; grep -c ' /scratch ' /proc/mounts", "ours 1")?;
     succeeds(lab, "vars: {}")?;
-    node.wait_until("the image's mount is back", "findmnt -no FSTYPE /scratch | grep -x tmpfs").map(drop)
+    node.wait_until("the image's mount is back", "findmnt -no FSTYPE /scratch | grep -x tmpfs")?;
+
+    // The same, where the image has a unit and no line in fstab.
+    node.sudo(
+        "cd /usr/lib/systemd/system; printf '[Mount]\\nWhat=tmpfs\\nWhere=/scratch\\nType=tmpfs\\n' >scratch.mount
+        ln -s ../scratch.mount local-fs.target.wants/; : >/etc/fstab; systemctl daemon-reload; touch /scratch/theirs",
+    )?;
+    succeeds(lab, OVER_SCRATCH)?;
+    prints(node, "ls /scratch", "ours")?;
+    succeeds(lab, "vars: {}")?;
+    prints(node, "ls /scratch", "theirs")
 }
 
 fn paths_change_hands(lab: &Lab, node: &Container) -> Result<()> {

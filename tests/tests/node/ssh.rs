@@ -69,10 +69,14 @@ fn harmful_files(lab: &Lab, node: &Container) -> Result<()> {
     let with =
         |path: &str, content: &str| format!("ssh: {{port: 2222}}\nfiles: {{{path}: {{content: \"{content}\\n\"}}}}");
     let drop_in = "/etc/ssh/sshd_config.d/10-site.conf";
+    // Hardening that leaves the admin's key in is taken.
+    succeeds(lab, &with(drop_in, "PubkeyAcceptedAlgorithms ssh-ed25519\\nHostKeyAlgorithms ssh-ed25519*"))?;
+    lab.controller().until_reported(N1.name, &["checks admin login: ok"])?;
     succeeds(lab, &with(drop_in, "MaxAuthTries 5"))?;
     for (content, cause) in [
         ("AllowGroups wheel", "AllowGroups would lock labadmin out"),
         ("Match User labadmin\\n PubkeyAuthentication no", "PubkeyAuthentication would lock labadmin out"),
+        ("PubkeyAcceptedAlgorithms ecdsa-sha2-nistp256", "PubkeyAcceptedAlgorithms would lock labadmin out"),
         ("Nonsense yes", "Bad configuration option"),
         ("ListenAddress 10.77.0.99", "the change was undone"),
     ] {
@@ -82,7 +86,7 @@ fn harmful_files(lab: &Lab, node: &Container) -> Result<()> {
     reports(lab, &with("/etc/sudoers.d/site", "this is no rule"), &["/etc/sudoers.d/site: failed", "syntax error"])?;
     // `sshd -T` sees nothing wrong with these.
     for (path, content, cause) in [
-        (drop_in, "PubkeyAcceptedAlgorithms ssh-rsa", "labadmin cannot log in"),
+        (drop_in, "RevokedKeys /etc/ssh/missing", "labadmin cannot log in"),
         ("/etc/nologin", "Down for maintenance", "labadmin cannot log in"),
         ("/etc/pam.d/common-account", "account required pam_deny.so", "labadmin cannot log in"),
         ("/etc/sudoers.d/zz-site", "labadmin ALL=(ALL) PASSWD:ALL", "labadmin logs in, but cannot run sudo"),

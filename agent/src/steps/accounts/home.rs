@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     host::{Command, users},
-    plan::{Context, Plan},
+    plan::{Context, Plan, parent},
 };
 
 /// Those on a mount are left to its server, where root may have no say.
@@ -22,6 +22,7 @@ pub fn plan(plan: &mut Plan, path: &str) -> Result<()> {
     }
     let found = users::local_user(plan.host, name.as_str())?;
     ensure!(found.is_some_and(|found| found.owner.uid == user.uid && found.home == path), "{name} is not set up yet");
+    plan.scaffold(parent(path))?;
     // PAM's own helper, which also copies /etc/skel.
     let (helper, path) = (Command::new("mkhomedir_helper", [name.as_str(), "0077"]), path.to_owned());
     plan.call(format!("make the home {path}"), move |Context { host, .. }| {

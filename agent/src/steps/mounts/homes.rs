@@ -28,9 +28,15 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     // Being optional, it can refuse no one. Being first, it runs before pam_mkhomedir.
     // SELinux lets sshd run a shell, but no file of /etc.
     let text = format!("session optional pam_exec.so quiet type=open_session /bin/sh {SCRIPT} {POINTS}\n");
+    // The policy may keep sshd itself from NFS. After pam_selinux, the script runs in the user's domain.
+    let again = if plan.host.has_selinux() { text.as_str() } else { "" };
     for service in SERVICES {
         if plan.host.exists(service) {
-            plan.block(service, &Block { text: &text, position: Position::Top, displaces: &|_| false })?;
+            plan.block_and_ending(
+                service,
+                &Block { text: &text, position: Position::Top, displaces: &|_| false },
+                again,
+            )?;
         }
     }
     Ok(())

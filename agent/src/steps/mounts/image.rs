@@ -45,11 +45,15 @@ fn has_packaged_unit(host: &Host, path: &str) -> bool {
         && [UNIT_DIRECTORY, "/usr/lib/systemd/system"].iter().any(is_enabled)
 }
 
+fn has_own_unit(plan: &Plan) -> bool {
+    plan.context.ledger.read(|records| !records.files_of(plan.key).is_empty())
+}
+
 /// Sets aside what is mounted on the item's path, if the image mounts it at each boot. Returns whether it does.
 pub fn plan_covering(plan: &mut Plan) -> Result<bool> {
     let path = plan.key.item.clone();
-    let is_the_images = plan.context.ledger.read(|records| records.files_of(plan.key).is_empty())
-        && (would_edit(plan.host, &path, true)? || has_packaged_unit(plan.host, &path));
+    let is_the_images =
+        !has_own_unit(plan) && (would_edit(plan.host, &path, true)? || has_packaged_unit(plan.host, &path));
     if is_the_images {
         plan.call(format!("keep the image's mount on {path} beneath Muster's"), move |Context { host, .. }| {
             mounts::set_aside(host, &path)
@@ -89,7 +93,7 @@ pub fn plan_return(plan: &mut Plan, is_in_fstab: bool) -> Result<()> {
                 mounts::take_back(host, &path)
             });
         }
-    } else if !is_wanted_again && (is_in_fstab || has_packaged_unit(plan.host, &path)) {
+    } else if !is_wanted_again && (is_in_fstab || has_own_unit(plan) && has_packaged_unit(plan.host, &path)) {
         plan.run(systemctl("start --no-block", &[&unit::name(&path)]));
     }
     Ok(())

@@ -79,7 +79,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
 
 /// Only as deep as sshd looks, since a home may hold millions of files.
 fn label(host: &Host, path: &str, model: &str) -> Result<()> {
-    if selinux::is_unknown_to_policy(host, path)? {
+    if selinux::should_be_labelled_as(host, path, model)? {
         selinux::add_equivalence(host, path, model)?;
     }
     let entries = fs::read_dir(host.rooted(path)).into_iter().flatten().flatten();

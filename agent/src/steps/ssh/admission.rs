@@ -43,6 +43,16 @@ pub fn obstacle(settings: &Effective, user: &str, groups: &[&str]) -> Option<&'s
     .find_map(|(keyword, keeps_out)| keeps_out.then_some(keyword))
 }
 
+/// Whether sshd takes the key of this line of `authorized_keys`, by its type.
+pub fn accepts_key(settings: &Effective, line: &str) -> bool {
+    // The second is its name before OpenSSH 8.5.
+    let lists = ["PubkeyAcceptedAlgorithms", "PubkeyAcceptedKeyTypes"].into_iter().flat_map(|it| settings.values(it));
+    let mut types = lists
+        .flat_map(|list| list.split(','))
+        .map(|it| if it.starts_with("rsa-sha2-") && !it.contains('@') { "ssh-rsa" } else { it });
+    line.contains("cert-authority") || types.any(|accepted| line.split_whitespace().any(|word| word == accepted))
+}
+
 /// Whether a rule of sshd's, pam_access's or tcpd's lets the user in from some places, of which loopback may not be one.
 pub fn depends_on_origin(host: &Host, user: &str) -> Result<bool> {
     let settings = Effective::for_login(host, user, Ipv4Addr::LOCALHOST.into())?;
@@ -91,6 +101,13 @@ mod tests {
         }
         let moved = Effective("authorizedkeysfile /etc/keys/%u\nauthorizedkeyscommand none\n".into());
         assert_eq!(obstacle(&moved, "ops", &[]), Some("AuthorizedKeysFile"));
+    }
+
+    #[test]
+    fn a_key_counts_only_if_sshd_takes_its_type() {
+        let settings = Effective("pubkeyacceptedalgorithms rsa-sha2-512,ssh-ed25519-cert-v01@openssh.com\n".into());
+        let keys = ["restrict ssh-rsa AAAA", "ssh-ed25519 AAAA", "cert-authority ssh-ed25519 AAAA"];
+        assert_eq!(keys.map(|line| accepts_key(&settings, line)), [true, false, true]);
     }
 
     #[test]

@@ -32,6 +32,12 @@ impl Effective {
             if let Some(keyword) = admission::obstacle(&effective, admin, &groups) {
                 bail!("sshd's {keyword} would lock {admin} out");
             }
+            let keys = context.desired.spec.admin.iter().flat_map(|admin| &admin.ssh_keys).map(|key| key.as_str());
+            let mut own = keys.filter(|key| !key.ends_with(" muster-deploy"));
+            ensure!(
+                own.any(|key| admission::accepts_key(&effective, key)),
+                "sshd's PubkeyAcceptedAlgorithms would lock {admin} out: it takes none of the types in `admin.ssh_keys`"
+            );
         }
         Ok(effective)
     }

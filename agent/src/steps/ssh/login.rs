@@ -1,7 +1,7 @@
 //! Proves that the admin can log in and use sudo, by doing so over loopback. That takes in all that `sshd -T` cannot
 //! see: labels, mounts, PAM, the account and its shell.
 //!
-//! The key is the machine's own host key. Its line among the admin's keys works only from loopback, and for one command.
+//! The key is one of the machine's own host keys. Its line among the admin's keys works only from loopback, and for one command.
 
 use std::{
     cell::Cell,
@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use muster_proto::v1::StepState;
 
-use super::{admission, daemon};
+use super::{admission, daemon, key_path};
 use crate::{
     engine::{Outcome, Waiting},
     host::{Command, Host},
@@ -26,8 +26,6 @@ use crate::{
 
 /// An item of `checks`.
 pub const ITEM: &str = "admin login";
-pub const KEY_KIND: &str = "ecdsa";
-const KEY: &str = "/etc/ssh/ssh_host_ecdsa_key";
 /// A change in one of these may keep the admin out.
 const GATES: [&str; 12] = [
     "/etc/group",
@@ -71,16 +69,25 @@ fn prove(context: &Context) -> Result<Proof> {
     }
     let loopback: IpAddr = if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
     let target = if address.ip().is_unspecified() { loopback } else { address.ip() };
+    // This also judges the admin's own keys, which the login cannot use.
+    let settings = daemon::Effective::read(context)?;
+    let mut host_keys = Vec::new();
+    for path in context.desired.assignment().host_keys.iter().map(key_path) {
+        host_keys.push((host.read_text(&format!("{path}.pub"))?, path));
+    }
+    let Some((_, path)) = host_keys.iter().find(|(public, _)| admission::accepts_key(&settings, public)) else {
+        return Ok(Proof::Impossible("sshd takes no key of the host keys' types"));
+    };
     // ssh refuses a key that a group may read, as ssh-keysign's does on the RHEL family.
-    let key = host.temporary(host.read_bytes(KEY)?.with_context(|| format!("there is no {KEY}"))?)?;
-    let known = host.temporary(format!("* {}", host.read_text(&format!("{KEY}.pub"))?))?;
+    let key = host.temporary(host.read_bytes(path)?.with_context(|| format!("there is no {path}"))?)?;
+    let known =
+        host.temporary(String::from_iter(host_keys.iter().map(|(public, _)| format!("* {}\n", public.trim()))))?;
     let options = [
         "BatchMode=yes",
         "IdentitiesOnly=yes",
         "PreferredAuthentications=publickey",
         "StrictHostKeyChecking=yes",
         "GlobalKnownHostsFile=/dev/null",
-        "HostKeyAlgorithms=ecdsa-sha2-nistp256",
         "LogLevel=ERROR",
         &format!("UserKnownHostsFile={}", known.path()),
     ]

@@ -61,8 +61,8 @@ fn plan(plan: &mut Plan) -> Result<()> {
 /// Outside its home, so that no mount can hide them and no label can keep sshd from them.
 fn plan_admin_keys(plan: &mut Plan) -> Result<()> {
     let Some(admin) = &plan.spec.admin else { return Ok(()) };
-    let own = plan.context.desired.assignment().host_keys.iter().find(|key| key.kind == login::KEY_KIND);
-    let for_tests = own.map(|key| login::authorized_line(&key.public_key)).unwrap_or_default();
+    let own = plan.context.desired.assignment().host_keys.iter();
+    let for_tests: String = own.map(|key| login::authorized_line(&key.public_key)).collect();
     plan.config_unkept(ADMIN_KEYS, &(admin::keys(admin) + &for_tests))
 }
 
