@@ -223,6 +223,21 @@ fn a_program_among_the_files_must_be_runnable() {
 }
 
 #[test]
+fn keys_that_contradict_each_other_are_refused() {
+    let drop_in = |content: &str| format!("files: {{/etc/ssh/sshd_config.d/a.conf: {{content: \"{content}\"}}}}");
+    for (keys, cause) in [
+        (drop_in("passwordauthentication=yes"), "set `ssh.password_login` instead"),
+        (drop_in("PasswordAuthentication no") + ", ssh: {password_login: true}", "set `ssh.password_login` instead"),
+        (drop_in("PasswordAuthentication no"), ""),
+        (drop_in("Match Group guests\\n PasswordAuthentication yes"), ""),
+        ("exports: {/srv: {to: [10.0.0.0/24]}}, services: {nfs-server: stopped}".into(), "`exports` needs it"),
+        ("services: {nfs-server: stopped, sssd: stopped}".into(), ""),
+    ] {
+        judge(&node(&format!("{{{keys}}}")), cause);
+    }
+}
+
+#[test]
 fn globs_that_take_the_same_disk_are_refused() {
     for (one, other, overlap) in [
         ("lun*", "lun1", true),

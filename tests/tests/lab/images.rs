@@ -29,8 +29,11 @@ pub fn keep_what_they_had(lab: &Lab) -> Result<()> {
     let kept = "/var/home/labadmin came with the image 60900 1000 1000 user_home_dir_t user_home_dir_t user_home_dir_t
         with-faillock maxauthtries 5";
     prints(lab, &CLIENT, script, kept)?;
-    let give_key =
-        format!("runuser -u kim -- sh -c 'cd; mkdir .ssh; echo {} >.ssh/authorized_keys'", ssh::admin_public_key(lab)?);
+    // Unlike RHEL's, Debian's policy does not label a new .ssh by its name.
+    let give_key = format!(
+        "runuser -u kim -- sh -c 'cd; mkdir -p .ssh; echo {} >.ssh/authorized_keys'; restorecon -R ~kim",
+        ssh::admin_public_key(lab)?
+    );
     lab.vm(&CLIENT).sudo(&give_key)?;
     lab.vm(&CLIENT).ssh().by_key("kim").arg("true").run()
 }

@@ -102,9 +102,10 @@ fn paths_change_hands(lab: &Lab, node: &Container) -> Result<()> {
 
 fn admin_makes_way(lab: &Lab, node: &Container) -> Result<()> {
     node.sudo("runuser -u labadmin touch /var/tmp/admins")?;
-    site::apply(lab, &site::lone("users: {kim: {uid: 60900}}"))?;
+    site::apply(lab, &site::lone("users: {kim: {uid: 60900}}\nmounts: {/home: {type: bind, source: /srv/home}}"))?;
     // Until then, the admin still has the processes of its last login.
     lab.controller().until_reported(N1.name, &["accounts user kim: ok"])?;
+    node.wait_until("a home on a local mount is made", "test -e /srv/home/kim/.profile")?;
     prints(
         node,
         "id -u kim; id -u labadmin; stat --format %U /var/tmp/admins ~labadmin",

@@ -5,13 +5,14 @@ use anyhow::{Result, ensure};
 use crate::{
     host::{Command, users},
     plan::{Context, Plan, parent},
+    steps::mounts,
 };
 
-/// Those on a mount are left to its server, where root may have no say.
+/// Those on a share are left to its server, where root may have no say.
 pub fn items(context: &Context) -> impl Iterator<Item = String> {
     let spec = &context.desired.spec;
     let homes = spec.users.values().map(|user| &user.home).filter(|_| !context.host.is_sandbox());
-    homes.filter(|home| !spec.mounts.keys().any(|mount| home.is_within(mount))).map(ToString::to_string)
+    homes.filter(|home| !mounts::is_remote(spec, home.as_str())).map(ToString::to_string)
 }
 
 /// A directory that is there is left as it is.

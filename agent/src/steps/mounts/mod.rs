@@ -22,7 +22,7 @@ use muster_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::tree::{point_under, points};
+pub(super) use self::tree::{is_remote, point_under, points};
 use self::{health::Health, unit::Unit};
 use super::Step;
 use crate::{

@@ -1,6 +1,7 @@
 //! What gives a well-formed spec, and would do nothing or do harm on a node. Only `check` looks for these, so none can
 //! keep a stored generation from being served.
 
+mod conflicts;
 mod directory;
 mod disks;
 mod drop_ins;
@@ -56,6 +57,7 @@ impl<'a> Pitfalls<'a> {
         // Paths are never templates, so one node shows these for all that share its roles.
         if self.profiles_seen.insert(node.profile.id) {
             let whole = if spec.held.is_empty() { None } else { self.spec_with_nothing_held(node) };
+            conflicts::check(r, config, whole.as_ref().unwrap_or(spec));
             drop_ins::check(r, config, whole.as_ref().unwrap_or(spec));
             programs::check(r, config, whole.as_ref().unwrap_or(spec));
         }
