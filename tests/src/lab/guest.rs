@@ -51,7 +51,8 @@ impl Guest {
         let (program, board, processor, accelerator) = if self.is_arm64 {
             ("qemu-system-aarch64", "virt", "cortex-a72", None)
         } else {
-            ("qemu-system-x86_64", "q35", "qemu64", env::var("MUSTER_LAB_ACCEL").ok())
+            // Without the instructions for AES, an unoptimised agent takes minutes to fetch its successor.
+            ("qemu-system-x86_64", "q35", "qemu64,+aes,+pclmulqdq,+ssse3", env::var("MUSTER_LAB_ACCEL").ok())
         };
         let mut qemu = Command::new(program);
         qemu.args(["-machine", board, "-cpu", processor, "-accel", accelerator.as_deref().unwrap_or("tcg")]);

@@ -17,7 +17,7 @@ cat <<JSON
  "lsblk": $(lsblk --json --bytes --nodeps --output NAME,SIZE),
  "ip": $(ip -json -4 address show dev eth0),
  "link": $(ip -json link show dev eth0),
- "findmnt": $(findmnt --json --list --types ext4,nfs,nfs4 --output TARGET,SOURCE,FSTYPE)}
+ "findmnt": $(findmnt --json --list --nofsroot --types ext4,nfs,nfs4 --output TARGET,SOURCE,FSTYPE)}
 JSON"#;
 
 pub fn agree_with_the_guests(lab: &Lab) -> Result<()> {
