@@ -16,8 +16,10 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
         stage("deploy reaches the bastion by user data alone", || {
             controller.apply(&inventory(lab, 2222)?)?;
             controller.trust_hosts()?;
-            cluster::launch(lab, &CLIENT, 0)?;
-            cluster::launch(lab, &SERVER, 0)?;
+            for machine in [&CLIENT, &SERVER] {
+                let user_data = controller.text(&["user-data", machine.name])?;
+                lab.vm(machine).launch(&cluster::guest(machine)?.with_aes(), &user_data, 0, &[])?;
+            }
             controller.text(&["deploy", CLIENT.name, &timeout_option()]).map(drop)
         })?;
         stage("a node enrols through firewalld", || remote(lab, &["wait", &timeout_option()]))?;

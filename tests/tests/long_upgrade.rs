@@ -20,7 +20,12 @@ fn a_node_of_the_last_release_takes_the_fixes_without_a_rebuild() -> Result<()> 
             old.apply(&inventory(lab, "")?)?;
             old.trust_hosts()?;
             old.serve()?;
-            lab.vm(&CLIENT).launch(&cluster::guest(&CLIENT)?, &old.text(&["user-data", CLIENT.name])?, 0, &[])?;
+            lab.vm(&CLIENT).launch(
+                &cluster::guest(&CLIENT)?.with_aes(),
+                &old.text(&["user-data", CLIENT.name])?,
+                0,
+                &[],
+            )?;
             old.wait_until_ready()?;
             let login = as_admin("true")?;
             ensure!(printed(&login).contains("Permission denied"), "the admin is not locked out: {login:?}");

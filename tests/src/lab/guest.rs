@@ -12,6 +12,7 @@ use crate::command::Run;
 pub struct Guest {
     dir: PathBuf,
     is_arm64: bool,
+    has_aes: bool,
 }
 
 /// Which machine a guest stands for.
@@ -37,13 +38,13 @@ impl Guest {
             Flavour::UbuntuLike => Some("ubuntu-like"),
         };
         let dir = Command::new(script("prepare.sh")).args(name).stderr(Stdio::inherit()).text();
-        Ok(Self { dir: dir.context("prepare the lab")?.trim_end().into(), is_arm64: false })
+        Ok(Self { dir: dir.context("prepare the lab")?.trim_end().into(), is_arm64: false, has_aes: false })
     }
 
     /// A minimal guest from `tests/lab/arm64-guest.sh`. It has no repository, and runs only as a VM.
     pub fn prepare_arm64() -> Result<Self> {
         let dir = Command::new(script("arm64-guest.sh")).stderr(Stdio::inherit()).text();
-        Ok(Self { dir: dir.context("prepare the arm64 guest")?.trim_end().into(), is_arm64: true })
+        Ok(Self { dir: dir.context("prepare the arm64 guest")?.trim_end().into(), is_arm64: true, has_aes: false })
     }
 
     /// QEMU, with a board and a processor for this guest.
@@ -51,12 +52,21 @@ impl Guest {
         let (program, board, processor, accelerator) = if self.is_arm64 {
             ("qemu-system-aarch64", "virt", "cortex-a72", None)
         } else {
-            // Without the instructions for AES, an unoptimised agent takes minutes to fetch its successor.
-            ("qemu-system-x86_64", "q35", "qemu64,+aes,+pclmulqdq,+ssse3", env::var("MUSTER_LAB_ACCEL").ok())
+            (
+                "qemu-system-x86_64",
+                "q35",
+                if self.has_aes { "Westmere" } else { "qemu64" },
+                env::var("MUSTER_LAB_ACCEL").ok(),
+            )
         };
         let mut qemu = Command::new(program);
         qemu.args(["-machine", board, "-cpu", processor, "-accel", accelerator.as_deref().unwrap_or("tcg")]);
         qemu
+    }
+
+    /// On a processor with instructions for AES. Without them, unoptimised programs take minutes to serve or fetch an agent.
+    pub fn with_aes(self) -> Self {
+        Self { has_aes: true, ..self }
     }
 
     /// Runs one of the guest's programs on the host, in the guest's root, which it cannot change.

@@ -42,7 +42,7 @@ fn start_agent(cluster: &Cluster) -> Result<Output> {
     let script = moved(written(&user_data, "/etc/muster/start-agent"));
     assert!(!script.contains(" /") && !script.contains("=/"), "the script still names this machine's files:\n{script}");
     fs::write(cluster.path("etc-muster/start-agent"), script)?;
-    let unit = moved(written(&user_data, "/etc/systemd/system/muster-agent.service"));
+    let unit = written(&user_data, "/etc/systemd/system/muster-agent.service").replace("/etc/muster", "etc-muster");
     let words: Vec<_> =
         unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).context("ExecStart")?.split(' ').collect();
     Command::new(words[0])
@@ -59,7 +59,9 @@ fn the_unit_cannot_deadlock_the_boot_and_is_started_without_waiting() -> Result<
     let after: Vec<_> = unit.lines().filter(|line| line.starts_with("After=")).collect();
     assert_eq!(after, ["After=network-online.target"]);
     let commands = user_data.split_once("runcmd:\n").context("runcmd")?.1;
-    assert!(commands.lines().count() == 1 && commands.contains(" --no-block "), "{commands}");
+    let commands = commands.lines().last().context("a command")?;
+    assert!(commands.contains(" --no-block muster-agent.service"), "{commands}");
+    assert!(unit.contains("\nExecStart=/usr/bin/env "), "SELinux confines what a shell starts: {unit}");
 
     // A function stands in for a systemd that is busy for so many calls.
     let [shell, option, script]: [String; 3] = serde_json::from_str(commands.trim_start_matches("- "))?;
