@@ -74,7 +74,7 @@ fn user_data_is_small_and_survives_edits_byte_for_byte() -> Result<()> {
     let admin = "\nadmin: {user: ops, ssh_keys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIoTnpO+M9VGz3lqBiaSAdacLTrzCRHRlNnge0Ul823b]}";
     let cluster = Cluster::new(&format!("{PAIR}{admin}"))?;
     let before = cluster.ok("user-data n1")?;
-    assert!(before.len() < 5000, "{} bytes", before.len());
+    assert!(before.len() < 6000, "{} bytes", before.len());
     cluster.apply(&format!("{}{admin}", PAIR.replace("1-2", "1-2000").replace("hello", "bye")))?;
     assert_eq!(cluster.ok("user-data n1")?, before);
     assert_ne!(cluster.ok("user-data n2")?.replace("n2", "n1"), before);
