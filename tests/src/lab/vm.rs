@@ -14,7 +14,7 @@ use crate::command::Run;
 
 /// The journal goes to the console, so that it can be read when SSH does not work. The rest is for an emulated CPU.
 const KERNEL_ARGUMENTS: &str = "root=LABEL=root rw console=ttyS0 net.ifnames=0 quiet \
-    systemd.journald.forward_to_console=1 mitigations=off cryptomgr.notests norandmaps \
+    systemd.journald.forward_to_console=1 mitigations=off cryptomgr.notests norandmaps no_timer_check \
     systemd.default_device_timeout_sec=900 systemd.default_timeout_start_sec=900 systemd.ssh_auto=no \
     systemd.mask=serial-getty@ttyS0.service systemd.mask=e2scrub_reap.service";
 const READ_BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
