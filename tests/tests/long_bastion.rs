@@ -22,7 +22,7 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
             }
             controller.text(&["deploy", CLIENT.name, &timeout_option()]).map(drop)
         })?;
-        stage("a node enrols through firewalld", || remote(lab, &["wait", &timeout_option()]))?;
+        stage("a node enrols through firewalld", || remote(lab, "login1", &["wait", &timeout_option()]))?;
         stage("the admin gets in, and sudo finds both programs", || {
             let script = "getenforce; test ! -e /usr/sbin/semanage; muster-agent status >/dev/null; sudo -u muster muster status";
             let said = sudo(lab, &CLIENT, 2222, script)?;
@@ -31,7 +31,7 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
         })?;
         stage("sshd moves again, behind both firewalls", || {
             fs::write(controller.inventory_file(), inventory(lab, 2223)?)?;
-            remote(lab, &["apply", "--yes", &controller.inventory_file().to_string_lossy()])?;
+            remote(lab, "login1", &["apply", "--yes", &controller.inventory_file().to_string_lossy()])?;
             let on_new_port =
                 |machine, script| eventually("sshd has moved", PATIENCE, || sudo(lab, machine, 2223, script));
             on_new_port(&CLIENT, "muster-agent status")?;
@@ -44,11 +44,11 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
         stage("chrony takes the place of timesyncd, and of its servers", || {
             let text = inventory(lab, 2223)?.replace("roles: {all: {", "roles: {all: {packages: {chrony: present}, ");
             fs::write(controller.inventory_file(), text)?;
-            remote(lab, &["apply", "--yes", &controller.inventory_file().to_string_lossy()])?;
+            remote(lab, "login1:2223", &["apply", "--yes", &controller.inventory_file().to_string_lossy()])?;
             let script =
                 r"test ! -e /usr/lib/systemd/systemd-timesyncd; chronyc -n -c sources | grep '^\^,\*,10.77.0.1,'";
             eventually("chrony keeps the time", PATIENCE, || sudo(lab, &SERVER, 2223, script))?;
-            remote(lab, &["wait", &timeout_option()])
+            remote(lab, "login1:2223", &["wait", &timeout_option()])
         })
     })
 }
@@ -69,8 +69,8 @@ roles: {{all: {{ssh: {{port: {port}}}, time: {{servers: [10.77.0.1]}}}}}}
     ))
 }
 
-fn remote(lab: &Lab, arguments: &[&str]) -> Result<()> {
-    lab.controller().command(arguments)?.args(["--controller", "ssh://login1"]).input("")?.run()
+fn remote(lab: &Lab, host: &str, arguments: &[&str]) -> Result<()> {
+    lab.controller().command(arguments)?.args(["--controller", &format!("ssh://{host}")]).input("")?.run()
 }
 
 fn sudo(lab: &Lab, machine: &'static Machine, port: u16, script: &str) -> Result<String> {
