@@ -194,7 +194,7 @@ fn remove_by_the_agent(lab: &Lab) -> Result<()> {
         "systemctl disable --now muster-agent; rm /etc/systemd/system/muster-agent.service
          systemctl daemon-reload; systemctl enable --now muster-agent",
     )?;
-    apply(lab, "", &format!("packages: {{muster-agent: absent, rpm: present}}, {}", hook("outlives", "true")))?;
+    apply(lab, "", &format!("packages: {{rpm: present}}, {}", hook("outlives", "dpkg --remove muster-agent")))?;
     hooks_ran(lab, &["follows", "installs", "outlives"])?;
     node.wait_until("the agent is gone", AGENT_IS_GONE)?;
     let unfinished = node.sudo("dpkg --audit")?;
