@@ -278,6 +278,7 @@ impl Engine {
                 duration_ms: item.duration.as_millis().try_into().unwrap_or(u32::MAX),
                 began_ms: since_epoch(item.began),
                 done_ms: since_epoch(item.done),
+                warns: false,
             }
         };
         self.items.iter().filter(|(_, item)| !(item.leftover && item.is_done())).map(line).collect()

@@ -44,7 +44,7 @@ pub async fn run(target: &Target, Options { follow, last, since, after, kind }: 
         limit: if after_id.is_some() { 0 } else { last.unwrap_or(USUAL_COUNT) },
         kinds: kind,
         within_seconds: since.map(|since| since.as_secs()),
-        wait: false,
+        ..EventsRequest::default()
     };
     let screen = Screen::stdout();
     let line = |event: &Event| match output {

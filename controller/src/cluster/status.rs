@@ -72,6 +72,7 @@ impl Cluster {
             rollout: world.rollout.as_ref().map(super::rollout::describe),
             agent_upgrade: lock(&self.upgrades).summary(),
             typical_boot,
+            ..ClusterStatus::default()
         })
     }
 
@@ -145,6 +146,7 @@ impl Cluster {
             cause: diagnosis.cause.clone(),
             step: diagnosis.step.clone(),
             root_cause: None,
+            last_seen_at: reported_at.filter(|_| !online).map(words::timestamp),
             pool: row.pool.clone(),
             expected: is_named || diagnosis.state != NodeState::Revoked && !(may_be_off && is_off),
         };
