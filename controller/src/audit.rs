@@ -10,6 +10,8 @@ use crate::identity::operators::{Operator, Role};
 pub enum Actor {
     /// Someone who can open the state directory, and so may do anything. The name is only what they say it is.
     Local(String),
+    /// The same, from another machine: "USER@HOST".
+    Ssh(String),
     Operator(Box<Operator>, IpAddr),
     /// A caller with no certificate yet, or a node.
     Machine(IpAddr),
@@ -68,8 +70,14 @@ pub struct Deed {
 /// The person behind this process, also through sudo.
 pub fn local_user() -> String {
     let named = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|variable| std::env::var(variable).ok());
-    let named = named.filter(|name| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic()));
+    let is_word = |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic());
+    let named = named.filter(is_word).or_else(|| whoami::username().ok().filter(is_word));
     named.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string())
+}
+
+/// The same, as another machine is told.
+pub fn user_at_host() -> String {
+    format!("{}@{}", local_user(), rustix::system::uname().nodename().to_bytes().escape_ascii())
 }
 
 impl Actor {
@@ -80,7 +88,7 @@ impl Actor {
     /// What it has without an elevation.
     pub fn lasting_role(&self) -> Option<Role> {
         match self {
-            Self::Local(_) => Some(Role::Admin),
+            Self::Local(_) | Self::Ssh(_) => Some(Role::Admin),
             Self::Operator(operator, _) => Some(operator.role),
             Self::Machine(_) | Self::Controller => None,
         }
@@ -89,6 +97,7 @@ impl Actor {
     pub fn did(&self, kind: Kind, subject: impl Display, detail: impl Display) -> Deed {
         let (actor, source) = match self {
             Self::Local(user) => (format!("local:{}", plain_text(user, 64)), None),
+            Self::Ssh(user) => (format!("ssh:{}", plain_text(user, 128)), None),
             Self::Operator(operator, source) => (format!("operator:{}", operator.name), Some(source)),
             Self::Machine(source) => ("machine".into(), Some(source)),
             Self::Controller => ("controller".into(), None),

@@ -1,4 +1,4 @@
-//! The two failures that callers tell apart from the rest, and how they travel over gRPC.
+//! The failures that callers tell apart from the rest, and how they travel over gRPC.
 
 use tonic::{Code, Response, Status};
 
@@ -13,6 +13,10 @@ pub struct BadInput(String);
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Refusal(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the controller does not answer: it may be frozen or cut off, and may yet do what it was asked")]
+pub struct Silence;
 
 pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
     BadInput(message.into()).into()
@@ -45,6 +49,10 @@ pub fn reply<T>(result: anyhow::Result<T>) -> Result<Response<T>, Status> {
 }
 
 pub fn from_status(status: Status) -> anyhow::Error {
+    let mut causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
+    if causes.any(|cause| cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_timeout)) {
+        return Silence.into();
+    }
     match status.code() {
         Code::InvalidArgument => bad_input(status.message()),
         Code::PermissionDenied | Code::Unauthenticated => refusal(status.message()),

@@ -39,3 +39,22 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
+
+pub fn how_to_start(command: &str) -> String {
+    format!("`{command}` on its machine starts it")
+}
+
+/// "under a minute", "5m", "2h", "3d". It is coarse, so that it seldom changes.
+pub fn age(seconds: i64) -> String {
+    match seconds / 60 {
+        ..1 => "under a minute".into(),
+        minutes @ ..120 => format!("{minutes}m"),
+        minutes @ ..2880 => format!("{}h", minutes / 60),
+        minutes => format!("{}d", minutes / 1440),
+    }
+}
+
+/// The inverse of `timestamp`.
+pub fn seconds_of(timestamp: &str) -> Option<i64> {
+    humantime::parse_rfc3339(timestamp).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs().try_into().ok()
+}

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: The controller does not answer. Nodes keep working, and no new one can enrol.
 
+      - alert: MusterControllerImpaired
+        expr: muster_reports_unstored + muster_inventory_unreadable > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller cannot store reports, or cannot read its inventory. Run `muster status`.
+
       - alert: MusterNodesFailed
         expr: muster_nodes_failed > 0
         for: 10m

@@ -3,6 +3,7 @@
 use std::{
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use http::uri::{Authority, Scheme, Uri};
@@ -19,10 +20,19 @@ pub struct Channel(http2::SendRequest<Body>);
 impl Channel {
     /// The connection closes when the last clone and the last call have gone.
     pub async fn over(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self, hyper::Error> {
+        Self::with_keepalive(io, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT).await
+    }
+
+    /// A call fails if the other end has been silent for `interval`, and then leaves a ping unanswered for `timeout`.
+    pub async fn with_keepalive(
+        io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        interval: Duration,
+        timeout: Duration,
+    ) -> Result<Self, hyper::Error> {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+            .keep_alive_interval(interval)
+            .keep_alive_timeout(timeout)
             .handshake(TokioIo::new(io))
             .await?;
         tokio::spawn(connection);

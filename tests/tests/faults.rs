@@ -17,7 +17,6 @@ use muster_tests::{
     sandbox::{self, Cluster, Machine, Process, Proxy},
 };
 
-const TEST: &str = "no_identity_is_lost_or_doubled_and_no_generation_is_half_stored";
 const INSIDE: &str = "MUSTER_FAULT_NAMESPACE";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,16 +31,55 @@ enum Fault {
 const FAULTS: [Fault; 5] =
     [Fault::KillCaller, Fault::KillController, Fault::FillControllersDisk, Fault::FillNodesDisk, Fault::DropReplies];
 
+/// Runs the calling test again in a mount namespace of its own, where a run that is killed leaves nothing mounted.
+/// Returns false in there.
+fn has_run_inside() -> Result<bool> {
+    if env::var_os(INSIDE).is_some() {
+        return Ok(false);
+    }
+    let (scratch, test) = (tempfile::tempdir()?, thread::current());
+    let mut again = Command::new("unshare");
+    again.arg("--mount").arg(env::current_exe()?).args(["--ignored", "--nocapture", "--exact"]).args(test.name());
+    let report = again.env(INSIDE, "1").env("TMPDIR", scratch.path()).stderr(Stdio::inherit()).text()?;
+    ensure!(report.contains("1 passed"), "{report}");
+    Ok(true)
+}
+
+#[test]
+#[ignore = "mounts a small disk: run make test as root"]
+fn a_controller_whose_disk_is_full_says_so_and_loses_no_report() -> Result<()> {
+    if has_run_inside()? {
+        return Ok(());
+    }
+    let (cluster, monitoring) = (Cluster::blank()?, sandbox::free_address());
+    mount_disk(&cluster.path("state"))?;
+    cluster.apply("nodes: {n1: {}}\nroles: {all: {files: {/site/f: {content: x}}}}")?;
+    let (_daemon, machine) = (cluster.serve_with(&format!("--metrics {monitoring}"))?, cluster.machine("n1")?);
+    machine.converge()?;
+    cluster.database()?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    leave_free(&cluster.path("state"), Some(0))?;
+    fs::remove_dir_all(machine.path("/site"))?;
+    machine.write("/site", "in the way")?;
+    let agent = machine.start()?;
+    cluster.until("n1", "state", "failed")?;
+    drop(agent);
+
+    const FAULT: &str = "reports cannot be stored";
+    for printed in [cluster.exits(0, "status")?, cluster.ok("show n1")?, cluster.is_not_ready("--allow-offline")?] {
+        sandbox::assert_has(&printed, FAULT);
+    }
+    assert_eq!(sandbox::fetch(monitoring, "GET /healthz", "", "")?, (503, format!("{FAULT}\n")));
+    sandbox::assert_has(&sandbox::fetch(monitoring, "GET /metrics", "", "")?.1, "muster_reports_unstored 1\n");
+    leave_free(&cluster.path("state"), None)?;
+    sandbox::until("it is well again", || Ok(sandbox::fetch(monitoring, "GET /healthz", "", "")?.0 == 200))?;
+    assert_eq!(cluster.node("n1")?["state"], "failed");
+    Ok(())
+}
+
 #[test]
 #[ignore = "mounts small disks: run make test as root"]
 fn no_identity_is_lost_or_doubled_and_no_generation_is_half_stored() -> Result<()> {
-    if env::var_os(INSIDE).is_none() {
-        // In a mount namespace of its own, a run that is killed leaves nothing mounted.
-        let scratch = tempfile::tempdir()?;
-        let mut again = Command::new("unshare");
-        again.arg("--mount").arg(env::current_exe()?).args(["--ignored", "--nocapture", "--exact", TEST]);
-        let report = again.env(INSIDE, "1").env("TMPDIR", scratch.path()).stderr(Stdio::inherit()).text()?;
-        ensure!(report.contains("1 passed"), "{report}");
+    if has_run_inside()? {
         return Ok(());
     }
     let setting = |name, default| env::var(name).map_or(Ok(default), |text| text.parse::<u64>());

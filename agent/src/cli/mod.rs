@@ -3,6 +3,7 @@
 mod inspect;
 mod output;
 mod run;
+mod secret;
 
 use std::{
     ffi::OsString,
@@ -44,6 +45,8 @@ enum Command {
     Status,
     /// Show what this machine reports about itself
     Facts,
+    /// Print the value of a secret that this node holds, for a controller that has lost it
+    Secret { name: String },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a directory, for packages
@@ -83,6 +86,7 @@ fn execute(Arguments { root, output, command }: Arguments) -> Result<bool> {
         Command::Plan => inspect::plan(host, output),
         Command::Status => inspect::status(&host, output),
         Command::Facts => inspect::facts(&host, output),
+        Command::Secret { name } => secret::print(&host, &name),
         Command::Completions { shell } => Ok(io::stdout().write_all(&completions(shell)).map(|()| true)?),
         Command::ManPages { directory } => {
             let write = |()| clap_mangen::generate_to(Arguments::command(), &directory).map(|()| true);

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use muster_proto::{
     Channel,
     v1::{
@@ -100,6 +101,10 @@ impl Link {
             assignment_digest: held.assignment.as_ref().map(|held| held.digest.clone()).unwrap_or_default(),
             roster_digest: held.roster.as_ref().map(|held| held.digest.clone()).unwrap_or_default(),
             generation: held.generation,
+            stamp: held.stamp.clone(),
+            secret_digests: (held.assignment.iter().flat_map(|held| &held.secrets))
+                .map(|(name, value)| (name.clone(), digest(&SHA256, value).as_ref().to_vec()))
+                .collect(),
         }));
         let greet = async {
             let mut inbox = client.session(UnboundedReceiverStream::new(outgoing)).await?.into_inner();

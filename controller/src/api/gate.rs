@@ -32,6 +32,8 @@ pub const MAX_OPERATOR_BYTES: usize = 1 << 30;
 const MAX_READER_BYTES: usize = 4 << 20;
 /// How a local caller names the person behind it.
 pub const USER_HEADER: &str = "muster-user";
+/// Takes its place for one that comes over SSH.
+pub const SSH_USER_HEADER: &str = "muster-ssh-user";
 
 /// A method that is not listed is for admins.
 fn required_role(method: &str) -> Role {
@@ -52,8 +54,10 @@ pub async fn serve_local_operator(
     io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) {
     let service = service_fn(move |request: Request<Incoming>| {
-        let user = request.headers().get(USER_HEADER).and_then(|user| user.to_str().ok()).unwrap_or("unknown");
-        let api = OperatorApi { cluster: cluster.clone(), agents: agents.clone(), actor: Actor::Local(user.into()) };
+        let header = |name| Some(request.headers().get(name)?.to_str().ok()?.to_owned());
+        let local = || Actor::Local(header(USER_HEADER).unwrap_or_else(|| "unknown".into()));
+        let actor = header(SSH_USER_HEADER).map_or_else(local, Actor::Ssh);
+        let api = OperatorApi { cluster: cluster.clone(), agents: agents.clone(), actor };
         async { Ok::<_, Infallible>(call(api, MAX_OPERATOR_BYTES, request.map(Body::new)).await) }
     });
     let _ = http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(io), service).await;

@@ -13,7 +13,7 @@ mod operator;
 mod peer;
 mod tls;
 
-pub use gate::{MAX_OPERATOR_BYTES, USER_HEADER, serve_local_operator};
+pub use gate::{MAX_OPERATOR_BYTES, SSH_USER_HEADER, USER_HEADER, serve_local_operator};
 pub use listener::serve_network;
 pub use monitoring::{serve_http, serve_monitoring};
 pub use tls::Tls;

@@ -43,6 +43,9 @@ fn unavailable(error: anyhow::Error) -> (StatusCode, &'static str) {
 }
 
 pub(super) async fn health(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
+    if !cluster.stores_reports() {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "reports cannot be stored\n"));
+    }
     cluster.health().await.map(|()| "ok\n").map_err(unavailable)
 }
 

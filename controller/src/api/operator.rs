@@ -28,10 +28,21 @@ fn items<T>(items: impl Iterator<Item = anyhow::Result<T>> + Send + 'static) -> 
     Box::pin(tokio_stream::iter(items.map(|item| item.map_err(to_status))))
 }
 
+impl OperatorApi {
+    /// For a change that nodes should hear of.
+    async fn reply_to_change(&self, outcome: anyhow::Result<Outcome>) -> Reply<Outcome> {
+        let mut outcome = outcome.map_err(to_status)?;
+        outcome.notes.extend(self.cluster.stopped_note().await);
+        reply(Ok(outcome))
+    }
+}
+
 #[tonic::async_trait]
 impl Operator for OperatorApi {
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyReply> {
-        reply(self.cluster.apply(self.actor.clone(), request.into_inner()).await)
+        let mut applied = self.cluster.apply(self.actor.clone(), request.into_inner()).await.map_err(to_status)?;
+        applied.notes.extend(self.cluster.stopped_note().await);
+        reply(Ok(applied))
     }
 
     async fn plan(&self, request: Request<ApplyRequest>) -> Reply<PlanReply> {
@@ -111,11 +122,11 @@ impl Operator for OperatorApi {
 
     async fn set_secret(&self, request: Request<SecretValue>) -> Reply<Outcome> {
         let SecretValue { name, value } = request.into_inner();
-        reply(self.cluster.set_secret(self.actor.clone(), name, value).await)
+        self.reply_to_change(self.cluster.set_secret(self.actor.clone(), name, value).await).await
     }
 
     async fn rotate_secret(&self, request: Request<Named>) -> Reply<Outcome> {
-        reply(self.cluster.rotate_secret(self.actor.clone(), request.into_inner().name).await)
+        self.reply_to_change(self.cluster.rotate_secret(self.actor.clone(), request.into_inner().name).await).await
     }
 
     async fn reset(&self, request: Request<ResetRequest>) -> Reply<Outcome> {
@@ -123,11 +134,11 @@ impl Operator for OperatorApi {
     }
 
     async fn revoke(&self, request: Request<Selection>) -> Reply<Outcome> {
-        reply(self.cluster.revoke(self.actor.clone(), request.into_inner()).await)
+        self.reply_to_change(self.cluster.revoke(self.actor.clone(), request.into_inner()).await).await
     }
 
     async fn rotate_host_keys(&self, request: Request<Selection>) -> Reply<Outcome> {
-        reply(self.cluster.rotate_host_keys(self.actor.clone(), request.into_inner()).await)
+        self.reply_to_change(self.cluster.rotate_host_keys(self.actor.clone(), request.into_inner()).await).await
     }
 
     async fn upgrade_agents(&self, request: Request<Selection>) -> Reply<Outcome> {

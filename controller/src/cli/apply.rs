@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Output, Target, changes, output, waves};
 use crate::{
-    cluster::Cluster,
+    cluster::{Allow, Cluster},
     failure::bad_input,
     inventory::{Inventory, Source},
     words::count,
@@ -31,9 +31,12 @@ pub struct Options {
 /// What `apply` and `rollback` share.
 #[derive(clap::Args)]
 pub struct How {
-    /// Remove enrolled nodes without asking
+    /// Remove nodes that are enrolled, or whose user data was printed, without asking
     #[arg(short, long)]
     yes: bool,
+    /// Lift a refusal, by the word that it names
+    #[arg(long, value_name = "WORDS", value_delimiter = ',')]
+    allow: Vec<Allow>,
     /// Store nothing unless this is the current generation
     #[arg(long, value_name = "N")]
     pub if_generation: Option<u64>,
@@ -92,8 +95,8 @@ pub async fn report(target: &Target, reply: &ApplyReply, output: Output) -> Resu
 }
 
 pub async fn send(target: &Target, request: ApplyRequest, how: &How) -> Result<ApplyReply> {
-    let mut request =
-        ApplyRequest { remove_any: how.yes, if_generation: how.if_generation, batch: how.waves.batch(), ..request };
+    let (allow, batch) = (how.allow.iter().map(|allow| allow.word().into()).collect(), how.waves.batch());
+    let mut request = ApplyRequest { remove_any: how.yes, if_generation: how.if_generation, batch, allow, ..request };
     loop {
         let reply = target.call(async |client| client.apply(request.clone()).await).await?;
         if reply.unconfirmed.is_empty() {
@@ -105,7 +108,8 @@ pub async fn send(target: &Target, request: ApplyRequest, how: &How) -> Result<A
 }
 
 fn confirm_removal(nodes: &str) -> Result<()> {
-    let warning = format!("this inventory removes enrolled nodes, which cannot come back without a rebuild: {nodes}");
+    let warning =
+        format!("this inventory removes enrolled nodes or printed user data, and neither can come back: {nodes}");
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         bail!(bad_input(format!("{warning}; add --yes if that is meant")));
     }

@@ -1,8 +1,12 @@
 //! Reaches the `Operator` service: in this process, through a daemon's socket, over SSH, or over mutual TLS.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use muster_proto::{Channel, Endpoint, v1::operator_client::OperatorClient};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tonic::{Request, Response, Status, service::interceptor::InterceptedService};
@@ -13,7 +17,7 @@ use super::{
 };
 use crate::{
     agents::Agents,
-    api::{MAX_OPERATOR_BYTES, USER_HEADER, serve_local_operator},
+    api::{MAX_OPERATOR_BYTES, SSH_USER_HEADER, USER_HEADER, serve_local_operator},
     audit,
     cluster::Cluster,
     failure::{bad_input, from_status},
@@ -22,6 +26,12 @@ use crate::{
 
 /// The relay's first line. What comes before it is from a login script.
 const GREETING: &[u8] = b"muster relay 1\n";
+/// A call may take long, but a controller that lives answers pings meanwhile.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// For the login, and then for the lock at the other end.
+const RELAY_TIMEOUT: Duration = Duration::from_secs(100);
 
 pub type Client = OperatorClient<InterceptedService<Channel, Introduction>>;
 type Introduction = fn(Request<()>) -> Result<Request<()>, Status>;
@@ -84,7 +94,15 @@ impl Target {
 
     pub async fn link(&self) -> Result<Link> {
         let (io, carrier) = self.open().await?;
-        let client = Client::new(InterceptedService::new(Channel::over(io).await?, introduce));
+        let introduction: Introduction = match carrier {
+            Carrier::Ssh(..) => |request| introduce(request, SSH_USER_HEADER, &audit::user_at_host()),
+            _ => |request| introduce(request, USER_HEADER, &audit::local_user()),
+        };
+        let channel = match carrier {
+            Carrier::InProcess(..) => Channel::over(io).await?,
+            _ => Channel::with_keepalive(io, PING_INTERVAL, PING_TIMEOUT).await?,
+        };
+        let client = Client::new(InterceptedService::new(channel, introduction));
         Ok(Link { client: client.max_decoding_message_size(MAX_OPERATOR_BYTES), carrier })
     }
 
@@ -98,10 +116,11 @@ impl Target {
             let mut child = ssh.spawn(&command)?;
             let pipes = child.stdout.take().zip(child.stdin.take()).ok_or_else(|| anyhow!("ssh has no pipes"))?;
             let mut reader = BufReader::new(pipes.0);
-            let mut line = Vec::new();
+            let (mut line, deadline) = (Vec::new(), Instant::now() + RELAY_TIMEOUT);
             while !line.ends_with(GREETING) {
                 line.clear();
-                if reader.read_until(b'\n', &mut line).await? == 0 {
+                let read = tokio::time::timeout_at(deadline.into(), reader.read_until(b'\n', &mut line)).await;
+                if read.ok().with_context(|| format!("{url} did not start `muster` in time"))?? == 0 {
                     drop(pipes.1);
                     ssh.judge(child.wait_with_output().await?)?;
                     bail!("{url} did not start `muster`");
@@ -121,9 +140,9 @@ impl Target {
     }
 }
 
-fn introduce(mut request: Request<()>) -> Result<Request<()>, Status> {
-    if let Ok(user) = audit::local_user().parse() {
-        request.metadata_mut().insert(USER_HEADER, user);
+fn introduce(mut request: Request<()>, header: &'static str, user: &str) -> Result<Request<()>, Status> {
+    if let Ok(user) = user.parse() {
+        request.metadata_mut().insert(header, user);
     }
     Ok(request)
 }
@@ -169,7 +188,7 @@ pub async fn reach(state: &StateDir) -> Result<Reached> {
 
 /// As `reach`, for one that may hold no state yet.
 pub async fn reach_directory(state: &StateDir) -> Result<Reached> {
-    let mut attempt = 0_u64;
+    let (mut attempt, started) = (0_u64, Instant::now());
     loop {
         if let Some(socket) = state.connect().await? {
             return Ok(Reached::Daemon(socket));
@@ -179,6 +198,10 @@ pub async fn reach_directory(state: &StateDir) -> Result<Reached> {
         }
         if attempt == 250 {
             super::output::note(format_args!("waiting for another muster that has {} open", state.path().display()));
+        }
+        if started.elapsed() > LOCK_TIMEOUT {
+            let path = state.path().display();
+            bail!("another muster has had {path} open for a minute, and does not answer; `fuser -v {path}` names it");
         }
         attempt += 1;
         tokio::time::sleep(Duration::from_millis(20)).await;

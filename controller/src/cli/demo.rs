@@ -52,9 +52,9 @@ pub async fn run(options: Options) -> Result<()> {
         home.display()
     ))?;
     let show = async {
-        let status = wait::follow(&target, Default::default(), TIMEOUT).await?;
+        let status = wait::follow(&target, Default::default(), wait::Goal::default(), TIMEOUT).await?;
         output::print(Picture::on(Screen::stdout()).whole(&status))?;
-        ensure!(wait::is_ready(&status), "the demo's nodes did not turn ready");
+        ensure!(wait::Goal::default().is_reached(&status), "the demo's nodes did not turn ready");
         output::print(format!("\nAll enrolled and ready in {:.1} s.\n", started.elapsed().as_secs_f32()))?;
         let stays = options.keep || io::stdin().is_terminal();
         if !stays {

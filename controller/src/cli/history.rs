@@ -9,8 +9,12 @@ use crate::failure::bad_input;
 
 pub async fn list(target: &Target, output: Output) -> Result<()> {
     let history = target.call(async |client| client.get_history(Nothing {}).await).await?;
-    let row = |Generation { generation, applied_at, note, partial }: &Generation| {
-        let remark = if *partial { " (its waves did not reach every node)" } else { "" };
+    let row = |Generation { generation, applied_at, note, partial, rolled_back }: &Generation| {
+        let remark = match (partial, rolled_back) {
+            (true, _) => " (its waves did not reach every node)",
+            (false, true) => " (rolled back)",
+            (false, false) => "",
+        };
         [generation.to_string(), applied_at.clone(), format!("{note}{remark}")]
     };
     let heading = ["GENERATION", "APPLIED", "FROM"].map(String::from);
@@ -27,12 +31,11 @@ pub async fn inventory(target: &Target, generation: Option<u64>, output: Output)
 }
 
 pub async fn rollback(target: &Target, generation: Option<u64>, mut how: apply::How, output: Output) -> Result<()> {
-    let history = target.call(async |client| client.get_history(Nothing {}).await).await?.generations;
+    let history = target.call(async |client| client.get_history(Nothing {}).await).await?;
     // "The previous" must not change its meaning under another operator's apply.
-    how.if_generation = how.if_generation.or(history.last().map(|entry| entry.generation));
-    // One that halted is the very change that most nodes were spared.
-    let previous = history.iter().rev().skip(1).find(|entry| !entry.partial).map(|entry| entry.generation);
-    let generation = generation.or(previous).ok_or_else(|| bad_input("there is no earlier generation"))?;
+    how.if_generation = how.if_generation.or(history.generations.last().map(|entry| entry.generation));
+    let none = || bad_input("there is no earlier generation that reached every node and was not rolled back; name one");
+    let generation = generation.or(history.previous).ok_or_else(none)?;
     let request = ApplyRequest { note: format!("rollback to {generation}"), ..stored(target, Some(generation)).await? };
     output::note(format_args!("Going back to the inventory of generation {generation}."));
     let reply = apply::send(target, request, &how).await?;

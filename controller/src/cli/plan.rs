@@ -21,8 +21,10 @@ pub async fn run(target: &Target, file: &Path, output: Output) -> Result<()> {
 
 fn describe(plan: &PlanReply) -> String {
     let mut sections = Vec::new();
-    let enrolled = format!(" (enrolled, so this needs --yes: {})", plan.removed_enrolled);
-    let enrolled = if plan.removed_enrolled.is_empty() { "" } else { &enrolled };
+    let in_use = [("enrolled", &plan.removed_enrolled), ("user data printed", &plan.removed_printed)];
+    let in_use = in_use.iter().filter(|(_, nodes)| !nodes.is_empty());
+    let enrolled: &str =
+        &in_use.map(|(why, nodes)| format!(" ({why}, so this needs --yes: {nodes})")).collect::<String>();
     for (verb, nodes, remark) in [("add", &plan.added, ""), ("remove", &plan.removed, enrolled)] {
         sections.extend((!nodes.is_empty()).then(|| format!("{verb} {nodes}{remark}\n")));
     }
@@ -38,6 +40,7 @@ fn describe(plan: &PlanReply) -> String {
     if sections.is_empty() {
         sections.push("No node would change.\n".into());
     }
+    sections.extend(plan.refusals.iter().map(|why| format!("`muster apply` would refuse: {why}\n")));
     let user_data = match plan.user_data.as_str() {
         "" => "No user data would differ.".into(),
         names => format!("The user data of {names} would differ. Machines that have the old need no rebuild."),
@@ -57,19 +60,7 @@ fn difference(change: &Difference) -> String {
         return format!("  {sign} {path}\n{lines}");
     }
     let values: Vec<_> = [before, after].into_iter().flatten().map(visible).collect();
-    format!("  {sign} {path}: {}{}\n", values.join(" -> "), caution(change))
-}
-
-/// For what a node that is set up already cannot follow, or follows at a cost.
-fn caution(change: &Difference) -> &'static str {
-    let path: Vec<_> = change.path.iter().map(String::as_str).collect();
-    match path[..] {
-        _ if change.before.is_none() || change.after.is_none() => "",
-        ["disks", _, "layout" | "fs"] => "  (a volume that exists cannot change, and its step fails)",
-        ["users", _, "uid"] | ["groups", _, "gid"] => "  (nodes never renumber an account)",
-        ["directory", "id_mapping"] => "  (every directory user gets other ids, and files keep the old ones)",
-        _ => "",
-    }
+    format!("  {sign} {path}: {}\n", values.join(" -> "))
 }
 
 /// Keeps a line's indentation.

@@ -53,7 +53,11 @@ pub async fn run(target: &Target, command: Command, output: Output) -> Result<()
 async fn list(target: &Target, output: Output) -> Result<()> {
     let list = target.call(async |client| client.list_secrets(Nothing {}).await).await?;
     let row = |secret: &SecretInfo| {
-        [secret.name.clone(), secret.kind.clone(), secret.changed_at.clone().unwrap_or_else(|| "not set".into())]
+        let mut changed = secret.changed_at.clone().unwrap_or_else(|| "not set".into());
+        if !secret.exposed_to.is_empty() {
+            changed += &format!("; change it, since {} had it and is no longer trusted", secret.exposed_to);
+        }
+        [secret.name.clone(), secret.kind.clone(), changed]
     };
     let heading = ["NAME", "KIND", "CHANGED"].map(String::from);
     output.result(&list, || output::table([heading].into_iter().chain(list.secrets.iter().map(row))))

@@ -6,7 +6,7 @@ use muster_proto::v1::{Named, NodeDetail, NodeStatus, Span, StepReport, StepStat
 use super::{
     Output, Target,
     screen::{BOLD, FAINT, PLAIN, Screen, node_style, step_style},
-    status::groups::culprit,
+    status::groups::{culprit, last_seen},
 };
 use crate::words;
 
@@ -41,7 +41,11 @@ fn describe(detail: &NodeDetail, screen: Screen, shows_all: bool) -> String {
 }
 
 fn standing(detail: &NodeDetail, node: &NodeStatus, screen: Screen) -> String {
-    let presence = if node.online { "online" } else { "offline" };
+    let presence = match node.last_seen_at.as_deref().and_then(last_seen) {
+        _ if node.online => "online".into(),
+        Some(age) => format!("offline ({age})"),
+        None => "offline".into(),
+    };
     let sandbox = if node.sandbox { ", in a sandbox" } else { "" };
     let state = screen.paint(node_style(node.state()), node.state().word());
     let given = |text: String| (!text.is_empty()).then_some(text);
@@ -97,8 +101,9 @@ fn timeline(detail: &NodeDetail, screen: Screen) -> String {
 }
 
 fn items(node: &NodeStatus, screen: Screen, shows_all: bool) -> String {
-    let mut shown: Vec<_> = node.steps.iter().filter(|item| shows_all || !item.state().is_done()).collect();
-    let open = shown.len();
+    let mut shown: Vec<_> =
+        node.steps.iter().filter(|item| shows_all || item.warns || !item.state().is_done()).collect();
+    let open = shown.iter().filter(|item| !item.state().is_done()).count();
     if !shows_all {
         shown.sort_by_key(|item| (item.state() != StepState::Failed, item.follows));
         shown.truncate(ITEMS_SHOWN);

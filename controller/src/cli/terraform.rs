@@ -20,7 +20,7 @@ use tonic::Code;
 
 use super::{Output, Target, apply, output::note};
 use crate::{
-    failure::bad_input,
+    failure::{Refusal, bad_input},
     identity::digest,
     inventory::{Inventory, Source},
     nodeset,
@@ -180,15 +180,20 @@ fn inventory_from_environment() -> Result<String> {
 
 async fn store(target: &Target, create: bool, remove_any: bool) -> Result<()> {
     let (source, inventory) = load(&inventory_from_environment()?)?;
-    let request = ApplyRequest { remove_any, note: "Terraform".into(), ..apply::request(source) };
+    let allow = env::var("MUSTER_ALLOW").unwrap_or_default().split_terminator(',').map(Into::into).collect();
+    let request = ApplyRequest { remove_any, allow, note: "Terraform".into(), ..apply::request(source) };
     let created = if create { apply::create(target, inventory, request.clone()).await? } else { None };
     let reply = match created {
         Some(reply) => reply,
-        None => target.call(async |client| client.apply(request).await).await?,
+        None => target.call(async |client| client.apply(request).await).await.inspect_err(|error| {
+            if error.is::<Refusal>() {
+                note("For Terraform, MUSTER_ALLOW in the environment stands for --allow.");
+            }
+        })?,
     };
     if !reply.unconfirmed.is_empty() {
         bail!(bad_input(format!(
-            "the cluster has enrolled nodes that this inventory lacks: {}; add them, or remove them with `muster apply`",
+            "the cluster has enrolled nodes or printed user data that this inventory lacks: {}; add them, or remove them with `muster apply`",
             reply.unconfirmed
         )));
     }
@@ -201,9 +206,9 @@ async fn release(target: &Target, name: String, request_id: String) -> Result<()
             Err(status) if status.code() == Code::InvalidArgument => return Ok(status.message().to_owned()),
             node => node?.into_inner().status.unwrap_or_default().state(),
         };
-        // A reset would revive user data that may have been stolen.
+        // Only an operator ends a revocation.
         if state == NodeState::Revoked {
-            return Ok(format!("{name} stays revoked, until `muster reset {name} --new-token`"));
+            return Ok(format!("{name} stays revoked, until `muster reset {name}`"));
         }
         let selection = Some(Selection { sets: vec![name.clone()] });
         let outcome = client.reset(ResetRequest { selection, new_token: false, request_id }).await?.into_inner();

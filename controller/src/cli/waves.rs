@@ -1,6 +1,9 @@
 //! `--batch`: its options, and the progress of a rollout. The controller does the work, so watching is optional.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use muster_proto::v1::{Batch, ClusterStatus, Rollout, StatusRequest};
@@ -12,15 +15,21 @@ use super::{
     watch::{News, watch},
 };
 
+/// Enough for the controller to restart.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Change this many nodes at a time, and halt at the first wave that fails
+    /// Change this many nodes at a time, and halt at the first wave that gets worse
     #[arg(long, value_name = "N|N%", value_parser = size)]
     batch: Option<(u32, bool)>,
     /// Halt if a wave is not ready after this long
     #[arg(long, default_value = "15m", value_name = "D", value_parser = duration, requires = "batch")]
     wave_timeout: Duration,
+    /// Pass a wave once it has stayed well this long [default: 5s for the first, and then 2s]
+    #[arg(long, value_name = "D", value_parser = duration, requires = "batch")]
+    settle: Option<Duration>,
 }
 
 fn size(text: &str) -> Result<(u32, bool), String> {
@@ -31,7 +40,9 @@ fn size(text: &str) -> Result<(u32, bool), String> {
 
 impl Options {
     pub fn batch(&self) -> Option<Batch> {
-        self.batch.map(|(size, is_percent)| Batch { size, is_percent, timeout_seconds: self.wave_timeout.as_secs() })
+        let settle_ms = self.settle.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX));
+        let timeout_seconds = self.wave_timeout.as_secs();
+        self.batch.map(|(size, is_percent)| Batch { size, is_percent, timeout_seconds, settle_ms })
     }
 }
 
@@ -42,7 +53,7 @@ pub fn describe(rollout: &Rollout) -> String {
     }
     format!(
         "the rollout has halted at wave {wave} of {waves}: {halted}\nLater waves are untouched. `muster rollback` undoes \
-         the change; applying the same file with --batch tries on, and without it changes every node."
+         the change; applying with --batch tries on, and with `--allow halted` changes every node."
     )
 }
 
@@ -50,11 +61,18 @@ pub async fn follow(target: &Target, generation: u64) -> Result<()> {
     let running = |status: &ClusterStatus| {
         status.rollout.clone().filter(|rollout| status.generation == generation && rollout.halted.is_empty())
     };
-    let (mut has_served, mut shown) = (false, String::new());
+    let (mut heard, mut shown) = (None, String::new());
     let hear = |news: News| {
+        if news.as_ref().is_ok_and(|status| status.serving) {
+            heard = Some(Instant::now());
+        }
+        if heard.is_some_and(|heard| heard.elapsed() > PATIENCE) {
+            bail!("the controller is gone; the waves go on when it is back, and `muster status` then shows them");
+        }
         let Ok(status) = news else { return Ok(ControlFlow::Continue(())) };
-        has_served |= status.serving;
-        let Some(rollout) = running(&status).filter(|_| has_served) else { return Ok(ControlFlow::Break(status)) };
+        let Some(rollout) = running(&status).filter(|_| heard.is_some() && !status.paused) else {
+            return Ok(ControlFlow::Break(status));
+        };
         if shown != describe(&rollout) {
             shown = describe(&rollout);
             output::note(&shown);
@@ -65,6 +83,7 @@ pub async fn follow(target: &Target, generation: u64) -> Result<()> {
     match &status.rollout {
         _ if status.generation != generation => bail!("generation {} has replaced this one", status.generation),
         Some(rollout) if !rollout.halted.is_empty() => bail!(describe(rollout)),
+        Some(_) if status.paused => bail!("the controller is paused; `muster status` says why"),
         Some(_) => output::note("The waves start when the controller does."),
         None => output::note("Every wave is done."),
     }

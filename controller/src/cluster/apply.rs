@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -12,12 +13,13 @@ use muster_proto::{
 };
 
 use super::{
-    Cluster, compute,
+    Allow, Cluster, compute,
     host_keys::Owners,
-    lifecycle::{REEXPORT, Released, exposure},
-    plan::cautions,
+    lifecycle::{REEXPORT, Released},
+    plan::{cautions, readdressed},
     rollout,
     selection::fold,
+    wave_rules::Legacy,
     world::World,
 };
 use crate::{
@@ -25,9 +27,9 @@ use crate::{
     clock,
     failure::{bad_input, refusal},
     identity::new_seed,
-    inventory::{Inventory, Resolver, Source},
+    inventory::{AccountIds, Inventory, Resolver, Source},
     nodeset,
-    store::{Db, HostKeyRow, NodeRow, RolloutRow},
+    store::{Db, GenerationRow, HostKeyRow, NodeRow, RolloutRow},
 };
 
 /// How far ahead of a restored controller a node may claim to be. Nodes are not trusted with the counter's range.
@@ -35,9 +37,8 @@ const MAX_LOST_GENERATIONS: u64 = 1_000_000;
 
 /// One apply, ready to be written.
 struct Change {
-    generation: u64,
+    generation: GenerationRow,
     source: Source,
-    note: String,
     deed: Deed,
     inventory: Inventory,
     rollout: Option<RolloutRow>,
@@ -48,23 +49,35 @@ struct Change {
     orphaned_keys: Vec<String>,
     host_keys: Vec<HostKeyRow>,
     sealed_secrets: Vec<(SecretName, Vec<u8>)>,
+    ids: AccountIds,
+    /// Nodes whose `ip` changes, each with the one that it had.
+    readdressed: Vec<(NodeName, IpAddr)>,
 }
 
 /// The stored names, as a new inventory sorts them. One that passes between pools, or in or out of one, is removed
 /// and added.
 pub struct Roll {
     pub kept: HashSet<NodeName>,
+    pub enrolled: HashSet<NodeName>,
     pub removed: Vec<NodeRow>,
+    /// Nodes and pools that go, with a token that was printed and could still be used.
+    pub removed_printed: Vec<NodeName>,
 }
 
 impl Roll {
-    pub fn new(rows: Vec<NodeRow>, inventory: &Inventory) -> Self {
+    pub async fn read(db: &mut Db, inventory: &Inventory) -> Result<Self> {
+        let (rows, printed, pools) = (db.nodes().await?, db.printed_tokens().await?, db.pool_seeds().await?);
+        let enrolled = rows.iter().filter(|row| row.standing.key.is_some()).map(|row| row.name.clone()).collect();
         let stays = |row: &NodeRow| {
             let pool = inventory.node(row.name.as_str()).map(|node| node.pool.as_ref().map(|pool| pool.name.as_str()));
             pool == Some(row.pool.as_deref())
         };
-        let (kept, removed): (Vec<_>, _) = rows.into_iter().partition(stays);
-        Self { kept: kept.into_iter().map(|row| row.name).collect(), removed }
+        let (kept, removed): (Vec<_>, Vec<_>) = rows.into_iter().partition(stays);
+        let unspent = removed.iter().filter(|row| row.standing.key.is_none() && row.standing.revoked_at.is_none());
+        let pools = pools.keys().map(String::as_str).filter(|name| !inventory.pools.contains_key(*name));
+        let going = unspent.map(|row| row.name.as_str()).chain(pools);
+        let removed_printed = going.filter_map(|name| printed.get(name).cloned()).collect();
+        Ok(Self { kept: kept.into_iter().map(|row| row.name).collect(), enrolled, removed, removed_printed })
     }
 
     pub fn added(&self, inventory: &Inventory) -> String {
@@ -115,33 +128,48 @@ impl Cluster {
             unset_secrets: self.unset_secrets(&inventory).await?,
             ..ApplyReply::default()
         };
+        let roll = Arc::new(Roll::read(&mut self.store.read().await?, &inventory).await?);
+        let review = self.review(&world, &inventory, &roll).await?;
         let Some(generation) = self.next_generation(&world, &source).await? else {
-            return self.resume_rollout(&actor, &world, request.batch, reply).await;
+            // A script that applies the same file again joins the waves under way.
+            let is_under_way = world.rollout.as_ref().is_some_and(|rollout| rollout.halted.is_none());
+            if is_under_way && request.batch.is_none() && !Allow::Halted.is_in(&request) {
+                self.give_up_lost_secrets(&actor, &request).await?;
+                return Ok(ApplyReply { rollout: world.rollout.as_ref().map(rollout::describe), ..reply });
+            }
+            review.enforce(&request)?;
+            self.give_up_lost_secrets(&actor, &request).await?;
+            return self.resume_rollout(&actor, &world, &request, reply).await;
         };
+        review.enforce(&request)?;
 
-        let roll = Arc::new(Roll::new(self.store.read().await?.nodes().await?, &inventory));
         let removed = &roll.removed;
         let confirmed: HashSet<_> = match request.remove_any {
-            true => removed.iter().map(|row| row.name.to_string()).collect(),
+            true => removed.iter().map(|row| &row.name).chain(&roll.removed_printed).map(ToString::to_string).collect(),
             false => nodeset::expand(&request.remove_confirmed).map_err(bad_input)?.into_iter().collect(),
         };
-        if roll.removed_enrolled().any(|name| !confirmed.contains(name.as_str())) {
-            return Ok(ApplyReply { unconfirmed: fold(roll.removed_enrolled()), ..reply });
+        let in_use = || roll.removed_enrolled().chain(&roll.removed_printed);
+        if in_use().any(|name| !confirmed.contains(name.as_str())) {
+            return Ok(ApplyReply { unconfirmed: fold(in_use()), ..reply });
         }
         reply.added = roll.added(&inventory);
         reply.removed = fold(removed.iter().map(|row| &row.name));
         let rollout = match &request.batch {
-            Some(batch) => self.plan_waves(&inventory, &roll, batch).await?,
+            Some(batch) => {
+                let forgives = Allow::Halted.is_in(&request);
+                self.plan_waves(&inventory, &roll, batch, Legacy::new(review.carries_rollout, forgives)).await?
+            }
             None => None,
         };
         reply.rollout = rollout.as_ref().map(rollout::describe);
         let unjudged = rollout.iter().flat_map(|rollout| &rollout.turns).filter(|(_, turn)| !turn.is_judged);
         let unjudged = fold(unjudged.map(|(name, _)| name));
         reply.notes.extend(
-            (!unjudged.is_empty()).then(|| format!("these are not ready now, so they go last, unwatched: {unjudged}")),
+            (!unjudged.is_empty())
+                .then(|| format!("these can show nothing about the change, so they go last, unwatched: {unjudged}")),
         );
         if request.batch.is_some() && rollout.is_none() {
-            reply.notes.push("no node that is ready changes, so there are no waves".into());
+            reply.notes.push("no enrolled node changes, so there are no waves".into());
         }
 
         let exposed: Vec<_> =
@@ -151,11 +179,19 @@ impl Cluster {
         let mut orphaned = Owners::of(&world, &exposed).await?.0;
         orphaned.retain(|name, owner| owner.is_shared && !owners.0.contains_key(name));
         let leaving: HashSet<_> = removed.iter().map(|row| row.name.as_str()).collect();
-        let told = [("", &request.note), ("added ", &reply.added), ("removed ", &reply.removed)];
+        let allowed = request.allow.join(",");
+        let told =
+            [("", &request.note), ("added ", &reply.added), ("removed ", &reply.removed), ("allowed ", &allowed)];
         let told: Vec<_> =
             told.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| format!("{label}{text}")).collect();
         let change = Change {
-            generation,
+            generation: GenerationRow {
+                number: generation,
+                applied_at: clock::now(),
+                note: plain_text(&request.note, 200),
+                is_partial: false,
+                repeats: self.repeated_generation(&world, &request, &source).await?,
+            },
             deed: actor.did(Kind::Apply, format!("generation {generation}"), told.join("; ")),
             host_keys: self.provide_host_keys(&owners, |name, _| leaving.contains(name)).await?,
             sealed_secrets: self.generate_missing_secrets(&inventory).await?,
@@ -164,25 +200,37 @@ impl Cluster {
             confirmed,
             inventory: inventory.clone(),
             source,
-            note: plain_text(&request.note, 200),
             rollout,
+            ids: review.ids,
+            readdressed: readdressed(world.inventory(), &inventory).map(|(name, ip)| (name.clone(), ip)).collect(),
         };
         reply.notes.extend((!exposed.is_empty()).then(|| REEXPORT.to_owned()));
         reply.notes.extend(cautions(&world, &inventory, &roll));
-        let mut exposure = exposure(world.clone(), exposed).await?;
-        exposure.secrets.retain(|name| inventory.secrets.contains_key(name.as_str()));
-        let sharers = nodeset::expand(&exposure.shared_host_keys).unwrap_or_default();
-        exposure.shared_host_keys =
-            nodeset::fold(sharers.iter().map(String::as_str).filter(|name| !leaving.contains(name)));
+        self.presume_given(&world, exposed.clone()).await?;
 
         let cluster = self.clone();
         let released =
             self.store.write(move |db| Box::pin(async move { cluster.store_change(db, change).await })).await?;
         self.dismiss(&released);
+        self.give_up_lost_secrets(&actor, &request).await?;
+        let mut exposure = self.exposure(&world, &exposed).await?;
+        exposure.secrets.retain(|name| inventory.secrets.contains_key(name.as_str()));
+        let sharers = nodeset::expand(&exposure.shared_host_keys).unwrap_or_default();
+        exposure.shared_host_keys =
+            nodeset::fold(sharers.iter().map(String::as_str).filter(|name| !leaving.contains(name)));
         if world.paused {
             reply.notes.push("the controller is no longer paused".into());
         }
         Ok(ApplyReply { generation, changed: true, exposure: Some(exposure), ..reply })
+    }
+
+    async fn repeated_generation(&self, world: &World, request: &ApplyRequest, source: &Source) -> Result<Option<u64>> {
+        for earlier in request.stored_as.into_iter().chain((world.generation > 0).then_some(world.generation)) {
+            if self.store.read().await?.source(earlier).await?.has_same_content(source) {
+                return Ok(Some(earlier));
+            }
+        }
+        Ok(None)
     }
 
     /// `None` when there is nothing to store. After a restore, nodes may be ahead, and would ignore a lower number.
@@ -194,7 +242,7 @@ impl Cluster {
         let reach = world.generation + world.lost_time.map_or(0, |_| MAX_LOST_GENERATIONS);
         let highest = db.highest_reported_generation(reach).await?.max(world.generation);
         let current = db.source(world.generation).await?;
-        let is_repeat = current.has_same_content(source);
+        let is_repeat = current.has_same_content(source) && world.unreadable.is_none();
         Ok((!is_repeat || world.paused || highest > world.generation).then_some(highest + 1))
     }
 
@@ -224,7 +272,13 @@ impl Cluster {
         for (name, sealed) in &change.sealed_secrets {
             db.put_secret(name, sealed, now).await?;
         }
-        db.add_generation(change.generation, &change.source, &change.note, now).await?;
+        for (name, former) in change.readdressed {
+            if let Some(row) = db.node(&name).await?.filter(|row| row.standing.key.is_some()) {
+                db.put_node(&NodeRow { address: Some(former), ..row }).await?;
+            }
+        }
+        db.put_account_ids(&change.ids).await?;
+        db.add_generation(&change.generation, &change.source).await?;
         db.record(&change.deed).await?;
         db.put_rollout(change.rollout.as_ref()).await?;
         Ok(released)

@@ -1,11 +1,14 @@
 //! Builds what one node is given: its spec, the secrets that the spec names, and its host keys.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use anyhow::{Context, Result};
 use muster_proto::{
     Host, StepName,
-    v1::{Assignment, Wait},
+    v1::{Assignment, Stamp, Wait},
 };
 
 use super::{Cluster, host_keys::owner_name, world::World};
@@ -20,6 +23,10 @@ pub struct Built {
     pub assignment: Option<Assignment>,
     /// For what only an operator can supply.
     pub waits: Vec<Wait>,
+    /// Those that have a value.
+    pub secrets: BTreeSet<String>,
+    /// No earlier than anything that it was built from.
+    pub stamp: Stamp,
 }
 
 impl Cluster {
@@ -47,14 +54,16 @@ impl Cluster {
             waits.push(Wait { step: StepName::Directory.to_string(), reason, ..Wait::default() });
         }
         let row = db.host_keys(&owner_name(node, &access.host_keys)).await?.context("the node has no host keys")?;
+        let stamp = db.stamp().await?;
         drop(db);
+        let built = Built { assignment: None, waits, secrets: sealed.keys().map(ToString::to_string).collect(), stamp };
 
         let (json, principals) = (serde_json::to_string(spec)?, principals(world, node, &access.host_keys));
         let rsa = row.sealed_rsa.as_deref().filter(|_| access.host_keys.rsa).unwrap_or_default();
         let parts = [json.as_bytes(), &row.seed, rsa].into_iter().chain(sealed.values().map(Vec::as_slice));
         let digest = digest(parts.chain(principals.iter().map(String::as_bytes)));
         if digest == held {
-            return Ok(Built { assignment: None, waits });
+            return Ok(built);
         }
         let secrets = sealed.iter().map(|(name, value)| Ok((name.to_string(), self.open_secret(name, value)?)));
         let keys = self.open_host_keys(&row, access.host_keys.rsa)?;
@@ -67,7 +76,7 @@ impl Cluster {
             host_keys: host_keys.collect::<Result<_>>()?,
             ssh_ca: ssh::public_text(&self.keys.ssh_ca.key)?,
         };
-        Ok(Built { assignment: Some(assignment), waits })
+        Ok(Built { assignment: Some(assignment), ..built })
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::{
 use super::{
     Cluster,
     lifecycle::{record_release, release},
+    world::World,
 };
 use crate::{
     agents::Agents,
@@ -38,6 +39,7 @@ impl Cluster {
         tokio::spawn(self.clone().log_events(last_event));
         tokio::spawn(self.clone().keep_world_fresh());
         tokio::spawn(self.clone().announce_rosters());
+        tokio::spawn(self.clone().keep_reports_stored());
         tokio::spawn(self.clone().keep_agents_current(agents, agent_trial));
         tokio::spawn(self.clone().lead());
         Ok(())
@@ -79,11 +81,12 @@ impl Cluster {
     /// Each announcement wakes every stream, so many changes are gathered into one.
     async fn announce_rosters(self: Arc<Self>) {
         let mut worlds = self.world.subscribe();
-        let mut announced = self.world().roster.digest().to_vec();
+        let news = |world: &World| [world.roster.digest(), &world.census_digest].concat();
+        let mut announced = news(&self.world());
         while worlds.changed().await.is_ok() {
             let world = worlds.borrow_and_update().clone();
-            if world.roster.digest() != announced {
-                announced = world.roster.digest().to_vec();
+            if news(&world) != announced {
+                announced = news(&world);
                 self.presence.each(|live| live.wake());
                 let size = world.inventory().nodes.len().try_into().unwrap_or(u32::MAX);
                 drop(world);
@@ -106,7 +109,9 @@ impl Cluster {
         let world = self.world();
         let pool = row.pool.as_deref().and_then(|pool| world.inventory().pools.get(pool));
         let absence = self.absence(row);
-        !world.paused && pool.zip(absence).is_some_and(|(pool, absence)| absence >= pool.forget_after)
+        !world.paused
+            && world.unreadable.is_none()
+            && pool.zip(absence).is_some_and(|(pool, absence)| absence >= pool.forget_after)
     }
 
     /// The key is not banned: a machine that was only asleep enrols again, under whatever name is free.

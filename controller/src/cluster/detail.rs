@@ -34,10 +34,11 @@ impl Cluster {
         let server = awaited(&world, &diagnosis);
         let status = self.with_root_causes(&world, vec![(status, server.clone())]).await?.pop().unwrap_or_default();
 
-        let mut advice = self.secrets_to_set(&world, node).await?;
+        let mut advice = Vec::from_iter(self.unstored.fault().map(|fault| format!("Mend the controller: {fault}.")));
+        advice.extend(self.secrets_to_set(&world, node).await?);
         match status.root_cause.as_ref().map(|root| root.node.clone()).or(server.map(|name| name.to_string())) {
             Some(server) => advice.push(format!("Run `muster show {server}`.")),
-            None => advice.extend(diagnosis.advice(&row, status.online)),
+            None => advice.extend(diagnosis.advice(&row, status.online, &self.how_to_start())),
         }
         let refusal = records.refusals.get(name);
         let is_unspent = row.pool.is_none() && status.state() == NodeState::Pending;

@@ -1,10 +1,11 @@
 //! How one node stands, why, and what to do about it. Causes leave out the node's name, so that equal ones fold.
 
 use muster_proto::{
-    Progress,
-    v1::{NodeState, Report, StepState},
+    Progress, StepName,
+    v1::{NodeState, Report, StepReport, StepState},
 };
 
+use super::{address, revision::Lag};
 use crate::{
     identity::enrolment::Denial,
     store::{NodeRow, RefusalRow},
@@ -17,8 +18,12 @@ pub struct Evidence<'a> {
     pub refusal: Option<&'a RefusalRow>,
     /// Why an unspent token is of no use.
     pub token_fault: Option<Denial>,
+    /// Why it is sent no spec.
     pub spec_fault: Option<String>,
     pub online: bool,
+    /// The report came over the stream that is open.
+    pub is_fresh: bool,
+    pub lag: Option<Lag>,
     /// The one that the node is given.
     pub generation: u64,
     pub awaits_wave: bool,
@@ -33,6 +38,10 @@ pub struct Diagnosis {
     /// The step that `cause` speaks of, and the server that it waits for. Either may be empty.
     pub step: String,
     pub waits_for: String,
+    /// Its report speaks of the spec that is meant for it.
+    pub is_current: bool,
+    /// It is offline, and another machine that has its user data is refused.
+    pub is_contested: bool,
     remedy: Remedy,
 }
 
@@ -49,19 +58,30 @@ enum Remedy {
     Reconnect,
     Apply,
     FixInventory,
+    FixAddress,
     ReadLog,
     Patience,
 }
 
 pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
-    let diagnosis = judge_standing(evidence);
+    let is_current = evidence.report.is_some_and(|report| report.generation == evidence.generation)
+        && matches!(evidence.lag, None | Some(Lag::Census))
+        && (evidence.is_fresh || !evidence.online)
+        && evidence.spec_fault.is_none();
+    let diagnosis = Diagnosis { is_current, ..judge_standing(evidence) };
     let is_contested = evidence.refusal.is_some_and(|refusal| {
         refusal.reason == Denial::Spent.to_string()
             && evidence.reported_at.is_none_or(|time| time <= refusal.refused_at)
     });
     if is_contested && !evidence.online && evidence.serving && evidence.row.standing.key.is_some() {
         let cause = "another machine has its user data, and is refused".into();
-        return Diagnosis { state: diagnosis.state, cause, remedy: Remedy::Replace, ..Diagnosis::default() };
+        return Diagnosis {
+            state: diagnosis.state,
+            cause,
+            is_contested,
+            remedy: Remedy::Replace,
+            ..Diagnosis::default()
+        };
     }
     diagnosis
 }
@@ -85,7 +105,7 @@ fn judge_standing(evidence: &Evidence<'_>) -> Diagnosis {
         return finding(NodeState::Pending, &cause, remedy);
     }
     if let Some(fault) = &evidence.spec_fault {
-        return finding(NodeState::Failed, &format!("its spec cannot be rendered: {fault}"), Remedy::FixInventory);
+        return finding(NodeState::Failed, fault, Remedy::FixInventory);
     }
     let absent = if evidence.serving { Remedy::Reconnect } else { Remedy::Serve };
     let converging = |cause: &str| match online {
@@ -97,6 +117,10 @@ fn judge_standing(evidence: &Evidence<'_>) -> Diagnosis {
             finding(NodeState::Converging, "no spec is sent while the controller is paused", Remedy::Apply)
         }
         None => converging("enrolled, and has not reported yet"),
+        // It may have rebooted since.
+        Some(report) if online && !evidence.is_fresh && report.progress() != Progress::Failed => {
+            converging("connected, and has not reported since")
+        }
         Some(report) if paused || !report.error.is_empty() && report.generation <= generation => judge(report),
         Some(report) if report.generation > generation => {
             let cause = format!("holds generation {}, which is newer than the controller's", report.generation);
@@ -107,7 +131,14 @@ fn judge_standing(evidence: &Evidence<'_>) -> Diagnosis {
         Some(report) if report.generation < generation => {
             converging(&format!("has yet to take generation {generation}"))
         }
-        Some(report) if report.revision != row.revision => converging("has yet to take a changed secret or host key"),
+        Some(_) if evidence.lag == Some(Lag::SecretOrKey) => converging("has yet to take a changed secret or host key"),
+        // Lines of /etc/hosts are not held against a node that is off, nor do they hide a failure.
+        Some(report)
+            if evidence.lag == Some(Lag::Spec)
+                || evidence.lag.is_some() && online && report.progress() == Progress::Ready =>
+        {
+            converging("has yet to take another node's revocation or address")
+        }
         Some(report) => match judge(report) {
             diagnosis if diagnosis.state == NodeState::Ready && evidence.awaits_wave => {
                 converging(&format!("stays ready on generation {generation} until its wave"))
@@ -133,30 +164,49 @@ fn judge(report: &Report) -> Diagnosis {
         |state: &StepState| telling().filter(|step| step.state() == *state).min_by_key(|step| step.follows);
     let step = by_weight.iter().find_map(most_telling);
     let Some(step) = step.filter(|_| report.error.is_empty()) else {
-        let remedy = if state == NodeState::Ready { Remedy::Nothing } else { Remedy::ReadLog };
+        if state == NodeState::Ready {
+            let warning = report.steps.iter().find(|step| step.warns);
+            let cause = warning.map(|step| format!("warning: {}: {}", subject(step), step.detail)).unwrap_or_default();
+            return Diagnosis { state, cause, ..Diagnosis::default() };
+        }
+        let remedy = Remedy::ReadLog;
         return Diagnosis { state, cause: report.error.clone(), remedy, ..Diagnosis::default() };
     };
-    let (subject, remark) =
-        (format!("{} {}", step.name, step.item), if step.optional { " (not required)" } else { "" });
+    let remark = if step.optional { " (not required)" } else { "" };
     let detail = if step.detail.is_empty() { step.state().word() } else { &step.detail };
     let remedy = match step.state() {
+        StepState::Failed if step.name == StepName::Hosts.to_string() && step.item == address::ITEM => {
+            Remedy::FixAddress
+        }
         StepState::Failed => Remedy::ReadLog,
         StepState::Waiting => Remedy::Patience,
         _ => Remedy::Nothing,
     };
-    let cause = format!("{}{remark}: {detail}", subject.trim_end());
-    Diagnosis { state, cause, step: step.name.clone(), waits_for: step.waits_for.clone(), remedy }
+    let cause = format!("{}{remark}: {detail}", subject(step));
+    Diagnosis {
+        state,
+        cause,
+        step: step.name.clone(),
+        waits_for: step.waits_for.clone(),
+        remedy,
+        ..Diagnosis::default()
+    }
+}
+
+/// "STEP ITEM", or the step alone.
+pub fn subject(step: &StepReport) -> String {
+    format!("{} {}", step.name, step.item).trim_end().to_owned()
 }
 
 /// What has failed, whether or not it is required.
 pub fn error_in(report: &Report) -> Option<String> {
     let has_failed = !report.error.is_empty() || report.steps.iter().any(|step| step.state() == StepState::Failed);
     let diagnosis = has_failed.then(|| judge(report))?;
-    matches!(diagnosis.remedy, Remedy::ReadLog).then_some(diagnosis.cause)
+    matches!(diagnosis.remedy, Remedy::ReadLog | Remedy::FixAddress).then_some(diagnosis.cause)
 }
 
 impl Diagnosis {
-    pub fn advice(&self, row: &NodeRow, online: bool) -> Option<String> {
+    pub fn advice(&self, row: &NodeRow, online: bool, how_to_start: &str) -> Option<String> {
         let name = &row.name;
         let token = row.pool.as_deref().unwrap_or(name.as_str());
         Some(match &self.remedy {
@@ -171,17 +221,20 @@ impl Diagnosis {
             Remedy::Reset => format!("Run `muster reset {name}`. A machine that is waiting then enrols by itself."),
             Remedy::Rebuild if row.pool.is_some() => format!("To free the name, run `muster reset {name}`."),
             Remedy::Rebuild => {
-                format!("To use the name again, run `muster reset {name} --new-token` and launch a new machine.")
+                format!("To use the name again, run `muster reset {name}` and launch a machine with its new user data.")
             }
             Remedy::Replace => {
                 format!("If it was rebuilt, run `muster reset {name}`. The new machine then enrols by itself.")
             }
-            Remedy::Serve => "Start the controller with `muster serve`.".into(),
+            Remedy::Serve => format!("The controller is not running: {how_to_start}."),
             Remedy::Reconnect => format!(
                 "Check that the machine is on and can reach the controller. If it was rebuilt, run `muster reset {name}`."
             ),
             Remedy::Apply => "Run `muster apply` with the current inventory.".into(),
-            Remedy::FixInventory => "Correct the inventory, and apply it.".into(),
+            Remedy::FixInventory => "The node keeps what it has, until `muster apply` or `muster secret set` mends that.".into(),
+            Remedy::FixAddress => {
+                "Muster sets no addresses. Give the machine this one and restart its agent, or correct its `ip` and apply.".into()
+            }
             Remedy::ReadLog if online => format!("The agent keeps trying. `muster logs {name}` has its log."),
             Remedy::ReadLog => format!("`journalctl -u muster-agent` on {name} has its log."),
             Remedy::Patience => "The agent goes on by itself once that is there.".into(),
@@ -191,8 +244,6 @@ impl Diagnosis {
 
 #[cfg(test)]
 mod tests {
-    use muster_proto::v1::StepReport;
-
     use super::*;
 
     #[test]
@@ -212,5 +263,13 @@ mod tests {
         assert_eq!(verdict(StepState::Ok, StepState::Ok), "ready; ");
         assert_eq!(verdict(StepState::Ok, StepState::Failed), "ready; mounts /archive (not required): failed");
         assert_eq!(verdict(StepState::Waiting, StepState::Failed), "converging; mounts /home: waiting");
+    }
+
+    #[test]
+    fn a_warning_leaves_a_node_ready() {
+        let (name, detail) = ("directory".into(), "away for an hour".into());
+        let step = StepReport { name, detail, state: StepState::Ok.into(), warns: true, ..StepReport::default() };
+        let Diagnosis { state, cause, .. } = judge(&Report { steps: vec![step], ..Report::default() });
+        assert_eq!((state, &*cause), (NodeState::Ready, "warning: directory: away for an hour"));
     }
 }

@@ -81,6 +81,7 @@ impl Cluster {
             bail!(refusal(WRONG_TOKEN));
         }
         let world = self.world();
+        world.require_readable()?;
         let (held, key_is_banned) = (db.node_with_key(key).await?, db.is_banned(key).await?);
         let (mut row, policy) = match world.inventory().pools.get(name) {
             Some(_) if key_is_banned => bail!(Denial::Banned),

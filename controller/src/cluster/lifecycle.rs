@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use muster_proto::{
     NodeName,
-    v1::{Exposure, NodeStream, Outcome, ResetRequest, Selection, news::Item},
+    v1::{NodeStream, Outcome, ResetRequest, Selection, news::Item},
 };
 
 use super::{
-    Cluster, compute,
+    Cluster,
+    exposure::expose_secrets,
     host_keys::Owners,
     selection::{Selected, fold},
-    world::World,
 };
 use crate::{
     audit::{Actor, Kind},
@@ -29,7 +29,13 @@ pub const REEXPORT: &str = "SSH clients refuse the old host keys only with a new
 pub async fn release(db: &mut Db, row: &mut NodeRow, ban: bool, now: i64) -> Result<Option<NodeKey>> {
     let key = row.standing.key.take();
     if let Some(key) = &key {
-        db.tell(|| Item::Released(NodeStream { name: row.name.to_string(), key: key.as_bytes().into(), fault: None }));
+        db.tell(|| {
+            Item::Released(NodeStream {
+                name: row.name.to_string(),
+                key: key.as_bytes().into(),
+                ..NodeStream::default()
+            })
+        });
         db.forget_reports(row.name.as_str()).await?;
         if ban {
             db.ban(key, &row.name, now).await?;
@@ -68,6 +74,16 @@ impl Cluster {
         if !pools.is_empty() && !new_token {
             notes.insert("a pool's token is always armed; add --new-token to replace it".to_owned());
         }
+        // Whoever had a revoked node's machine has its user data.
+        let is_stolen = |name: &&NodeName| {
+            let node = world.inventory().node(name.as_str());
+            node.is_some_and(|node| node.pool.is_none() && world.resolver.census.is_revoked(node))
+        };
+        let stolen: BTreeSet<_> = names.iter().filter(is_stolen).cloned().collect();
+        let renewed = stolen.clone();
+        if new_token {
+            self.presume_given(&world, names.clone()).await?;
+        }
         let owners = Owners::of(&world, &names).await?;
         let fresh = self.provide_host_keys(&owners, |_, owner| new_token && !owner.is_shared).await?;
         let cluster = self.clone();
@@ -76,7 +92,7 @@ impl Cluster {
                 let (mut released, mut repeated) = (Released::new(), Vec::new());
                 for name in names.into_iter().chain(pools.into_iter().filter(|_| new_token)) {
                     if request_id.is_empty() || db.record_reset(&name, &request_id).await? {
-                        let key = cluster.rearm(db, &name, new_token).await?;
+                        let key = cluster.rearm(db, &name, new_token || renewed.contains(&name)).await?;
                         released.push((name, key));
                     } else {
                         repeated.push(name);
@@ -85,8 +101,10 @@ impl Cluster {
                 for row in &fresh {
                     db.fill_host_keys(row).await?;
                 }
-                let detail = if new_token { "with a new token" } else { "" };
-                record_release(db, &actor, Kind::Reset, &released, detail).await?;
+                let (with_token, without) =
+                    released.iter().cloned().partition(|(name, _)| new_token || renewed.contains(name));
+                record_release(db, &actor, Kind::Reset, &with_token, "with a new token").await?;
+                record_release(db, &actor, Kind::Reset, &without, "").await?;
                 Ok((released, repeated))
             })
         });
@@ -96,6 +114,12 @@ impl Cluster {
                 .then(|| format!("{} was reset under this id before, and is left alone", fold(&repeated))),
         );
         let mut outcome = self.dismiss(&released);
+        let stolen = fold(released.iter().map(|(name, _)| name).filter(|name| stolen.contains(*name)));
+        if !new_token && !stolen.is_empty() {
+            notes.insert(format!(
+                "{stolen} was revoked, so it has a new token; the old user data is dead, and `muster user-data` prints the new"
+            ));
+        }
         if new_token {
             let is_reset = |pool: &Pool| released.iter().any(|(name, _)| *name == pool.name);
             notes.extend(released.iter().map(|(name, _)| {
@@ -106,8 +130,8 @@ impl Cluster {
                     _ => "the old user data is dead; `muster user-data` prints the new".into(),
                 }
             }));
-            let held = released.into_iter().filter_map(|(name, key)| key.map(|_| name)).collect();
-            outcome.exposure = Some(exposure(world, held).await?);
+            let held: Vec<_> = released.into_iter().filter_map(|(name, key)| key.map(|_| name)).collect();
+            outcome.exposure = Some(self.exposure(&world, &held).await?);
         }
         Ok(Outcome { notes: notes.into_iter().collect(), ..outcome })
     }
@@ -123,6 +147,8 @@ impl Cluster {
             self.revoke_first_boot_key(db, &row).await?;
             self.retire_host_keys(db, name.as_str(), row.enrolled_at.is_some()).await?;
             row.seed = new_seed()?;
+            db.forget_printed(name.as_str()).await?;
+            expose_secrets(db, name).await?;
         }
         db.put_node(&row).await?;
         Ok(key)
@@ -134,6 +160,7 @@ impl Cluster {
             let selected = Selected::explicit(world.inventory(), &selection)?;
             let chosen: Vec<_> =
                 selected.nodes.iter().map(|chosen| (chosen.node.name.clone(), chosen.is_named)).collect();
+            cluster.presume_given(&world, selected.names(|_| true)).await?;
             let inner = cluster.clone();
             let write = cluster.store.write(move |db| {
                 Box::pin(async move {
@@ -166,7 +193,7 @@ impl Cluster {
                 .collect();
             outcome.notes.extend(notes);
             outcome.notes.extend((!exposed.is_empty()).then(|| REEXPORT.to_owned()));
-            Ok(Outcome { exposure: Some(exposure(world, exposed).await?), ..outcome })
+            Ok(Outcome { exposure: Some(cluster.exposure(&world, &exposed).await?), ..outcome })
         })
         .await
     }
@@ -177,6 +204,7 @@ impl Cluster {
         row.standing.revoked_at.get_or_insert(now);
         self.retire_host_keys(db, row.name.as_str(), row.enrolled_at.is_some()).await?;
         db.doom_computer_account(&row.name).await?;
+        expose_secrets(db, &row.name).await?;
         release(db, row, true, now).await
     }
 
@@ -202,19 +230,4 @@ impl Cluster {
         let held_for = u64::try_from(clock::now() - row.key_changed_at - 1).ok()?;
         Some(absence.min(Duration::from_secs(held_for).checked_sub(self.presence.grace)?))
     }
-}
-
-/// What the machines of these nodes were given, by this world's specs.
-pub async fn exposure(world: Arc<World>, names: Vec<NodeName>) -> Result<Exposure> {
-    let owners = Owners::of(&world, &names).await?;
-    let sharers = owners.sharers(&world).await?;
-    compute(move || {
-        let nodes = names.iter().filter_map(|name| world.inventory().node(name.as_str()));
-        let specs = nodes.filter_map(|node| world.resolve_assigned(node).ok());
-        let secrets =
-            specs.flat_map(|resolved| resolved.spec.secrets().iter().map(ToString::to_string).collect::<Vec<_>>());
-        let secrets = secrets.collect::<BTreeSet<_>>().into_iter().collect();
-        Ok(Exposure { secrets, shared_host_keys: fold(&sharers) })
-    })
-    .await
 }

@@ -15,9 +15,7 @@ impl Cluster {
     pub async fn log(&self, name: &str) -> Result<Log> {
         self.require_here()?;
         let name = find_node(&self.inventory(), name)?.name.clone();
-        if self.serving.is_none() {
-            bail!("only a running controller can ask a node for its log; start it with `muster serve`");
-        }
+        self.require_daemon("ask a node for its log")?;
         let log = match (self.presence.live(&name), self.presence.host_elsewhere(&name, None)) {
             (Some(live), _) => fetch(live).await,
             (None, Some(host)) => self.log_from(host, &name).await,

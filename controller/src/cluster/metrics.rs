@@ -1,6 +1,9 @@
 //! Prometheus metrics and the health check. No label comes from the inventory or a node, so the series are fixed.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use muster_proto::{
@@ -10,7 +13,7 @@ use muster_proto::{
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 use super::{Cluster, doctor::machine};
-use crate::{audit::Kind, sync::lock};
+use crate::{audit::Kind, clock, sync::lock, words};
 
 /// A large cluster's status is dear, however many scrape it.
 const FRESH: Duration = Duration::from_secs(5);
@@ -33,13 +36,17 @@ impl Series {
 }
 
 impl Cluster {
+    pub fn stores_reports(&self) -> bool {
+        self.unstored.fault().is_none()
+    }
+
     /// Fails if the store cannot be read.
     pub async fn health(&self) -> Result<()> {
         let read = async { self.store.read().await?.last_event_id().await.map(drop) };
         tokio::time::timeout(HEALTH_TIMEOUT, read).await.context("the store does not answer")?
     }
 
-    pub async fn metrics(&self) -> Result<String> {
+    pub async fn metrics(self: &Arc<Self>) -> Result<String> {
         let mut last = self.metrics.lock().await;
         if let Some((_, text)) = last.as_ref().filter(|(made, _)| made.elapsed() < FRESH) {
             return Ok(text.clone());
@@ -79,22 +86,40 @@ fn describe_nodes(series: &Series, status: &ClusterStatus) -> Result<()> {
     let by_state = [Pending, Converging, Ready, Failed, Revoked]
         .map(|state| (state.word().to_owned(), count(&|node| node.state() == state)));
     series.gauges("nodes", "Nodes by state.", "state", by_state.into_iter())?;
+    let remembered = [Converging, Ready, Failed]
+        .map(|state| (state.word().to_owned(), count(&|node| node.state() == state && !node.online)));
+    series.gauges(
+        "nodes_offline",
+        "Those of them that are offline, and so only remembered.",
+        "state",
+        remembered.into_iter(),
+    )?;
     let by_step = StepName::ALL.iter().map(StepName::to_string);
     let by_step = by_step.map(|step| (step.clone(), count(&|node| node.state() == Failed && node.step == step)));
     series.gauges("nodes_failed", "Failed nodes, by the step that is the cause.", "step", by_step)?;
 
     let is_missing = |node: &NodeStatus| node.expected && !node.online && node.state() != Pending;
-    let is_late = |node: &NodeStatus| node.expected && node.state() != Ready;
+    let is_late = |node: &NodeStatus| node.expected && (node.state() != Ready || !node.online);
+    let missing = status.nodes.iter().filter(|node| is_missing(node));
+    let oldest = missing.filter_map(|node| words::seconds_of(node.last_seen_at.as_ref()?)).min();
+    let age = oldest.map_or(0, |time| (clock::now() - time).max(0));
     let short_pools = status.pools.iter().filter(|pool| !pool.fault.is_empty()).count();
     let has_halted = status.rollout.as_ref().is_some_and(|rollout| !rollout.halted.is_empty());
     let has_fallen_back = status.agent_upgrade.as_ref().is_some_and(|upgrade| !upgrade.halted.is_empty());
     for (name, help, value) in [
         ("nodes_online", "Nodes that are connected.", count(&|node| node.online)),
         ("nodes_missing", "Enrolled nodes that are offline, and not by design.", count(&is_missing)),
+        ("nodes_missing_age_seconds", "How long ago the longest missing node was last heard.", age as f64),
         ("nodes_not_ready", "Nodes that `muster wait` would wait for.", count(&is_late)),
         ("pools_below_min", "Pools with fewer ready members than their `min`.", short_pools as f64),
         ("generation", "The current generation.", status.generation as f64),
         ("paused", "1 after a restore, until the next apply.", status.paused.into()),
+        ("reports_unstored", "1 while nodes' reports cannot be stored.", (!status.fault.is_empty()).into()),
+        (
+            "inventory_unreadable",
+            "1 while this release cannot read the inventory.",
+            (!status.unreadable.is_empty()).into(),
+        ),
         ("rollout_halted", "1 while a rollout is halted.", has_halted.into()),
         ("agent_upgrade_halted", "1 while agent upgrades are halted.", has_fallen_back.into()),
     ] {

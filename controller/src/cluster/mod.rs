@@ -1,5 +1,6 @@
 //! One cluster, open: everything that a node or an operator can ask of it. Each module here adds a few methods.
 
+mod address;
 mod apply;
 mod assignment;
 mod callers;
@@ -11,6 +12,7 @@ mod doctor;
 mod enrol;
 mod events;
 mod exports;
+mod exposure;
 mod formats;
 mod history;
 mod host_keys;
@@ -18,6 +20,7 @@ mod joins;
 mod known_hosts;
 mod lifecycle;
 mod logs;
+mod lost_time;
 mod metrics;
 mod migration;
 mod moving;
@@ -25,6 +28,9 @@ mod operators;
 mod peers;
 mod plan;
 mod presence;
+mod refusals;
+mod reports;
+mod revision;
 mod rollout;
 mod roster;
 mod secrets;
@@ -36,6 +42,7 @@ mod timeline;
 mod untrusted;
 mod upgrades;
 mod views;
+mod wave_rules;
 mod world;
 
 use std::{
@@ -48,7 +55,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 pub use callers::Caller;
 pub use moving::SshRoute;
-use muster_proto::v1::{ApplyReply, ApplyRequest};
+use muster_proto::v1::{ApplyReply, ApplyRequest, Stamp};
+pub use refusals::Allow;
 pub use session::Session;
 use tokio::sync::{Mutex, Notify, watch};
 use world::World;
@@ -58,8 +66,9 @@ use crate::{
     failure::refusal,
     identity::{ClusterKeys, MasterKey, random_bytes},
     inventory::Inventory,
-    state::{DATABASE, MASTER_KEY, write_private},
+    state::{DATABASE, MASTER_KEY, SYSTEM_STATE, write_private},
     store::{Duty, Move, Store},
+    words,
 };
 
 /// How long a call that asks for news may be held.
@@ -95,6 +104,9 @@ pub struct Cluster {
     /// It does the background work that one controller does for all.
     is_leading: AtomicBool,
     exports: exports::Exports,
+    unstored: reports::Unstored,
+    /// The latest stamp, and its sealed form.
+    stamp: std::sync::Mutex<(Stamp, Vec<u8>)>,
     joins: joins::Joins,
     upgrades: std::sync::Mutex<upgrades::Waves>,
     audit: events::Audit,
@@ -111,7 +123,8 @@ impl Cluster {
         if let Some(url) = store.url().filter(|_| serving.is_none())
             && store.member_count().await? > 0
         {
-            bail!("other controllers serve {url}, and none runs here; start `muster serve`, or use --controller");
+            let start = start_command(directory);
+            bail!("other controllers serve {url}, and none runs here; run `{start}`, or use --controller");
         }
         let world = World::load(&store, None).await?;
         Self::assemble(directory, store, master_key, world, serving).await
@@ -156,6 +169,8 @@ impl Cluster {
             peers: peers::Peers::default(),
             is_leading: AtomicBool::new(false),
             exports: exports::Exports::default(),
+            unstored: reports::Unstored::default(),
+            stamp: Default::default(),
             joins: joins::Joins::default(),
             upgrades: Default::default(),
             audit: events::Audit::default(),
@@ -174,6 +189,25 @@ impl Cluster {
 
     fn world(&self) -> Arc<World> {
         self.world.borrow().clone()
+    }
+
+    /// Words the failure of what only a daemon can do.
+    fn require_daemon(&self, to: &str) -> Result<()> {
+        if self.serving.is_none() {
+            bail!(refusal(format!("only a running controller can {to}; {}", self.how_to_start())));
+        }
+        Ok(())
+    }
+
+    fn how_to_start(&self) -> String {
+        words::how_to_start(start_command(&self.directory))
+    }
+
+    /// For the reply to a change that nodes should hear of.
+    pub async fn stopped_note(&self) -> Option<String> {
+        let is_awaited = async || anyhow::Ok(self.store.read().await?.has_enrolled_nodes().await?);
+        (self.serving.is_none() && is_awaited().await.unwrap_or(true))
+            .then(|| format!("the controller is not running, so no node has this yet; {}", self.how_to_start()))
     }
 
     fn status_changed(&self) {
@@ -214,6 +248,11 @@ impl Cluster {
         };
         tokio::spawn(task).await?
     }
+}
+
+/// A deployed state belongs to systemd's service, and one that is served by hand would keep that from starting.
+fn start_command(directory: &Path) -> &'static str {
+    if directory == Path::new(SYSTEM_STATE) { "sudo systemctl start muster" } else { "muster serve" }
 }
 
 fn read_master_key(directory: &Path) -> Result<MasterKey> {

@@ -2,12 +2,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::IpAddr,
     sync::Arc,
 };
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use muster_proto::v1::{ApplyRequest, Difference, PlanGroup, PlanReply};
+use muster_proto::{
+    NodeName,
+    v1::{ApplyRequest, Difference, PlanGroup, PlanReply},
+};
 use serde_json::Value;
 
 use super::{Cluster, apply::Roll, compute, selection::fold, shown, world::World};
@@ -25,7 +29,8 @@ impl Cluster {
         let world = self.world();
         let (source, inventory) = self.checked(&request).await?;
         let changed = self.next_generation(&world, &source).await?.is_some();
-        let roll = Roll::new(self.store.read().await?.nodes().await?, &inventory);
+        let roll = Arc::new(Roll::read(&mut self.store.read().await?, &inventory).await?);
+        let refusals = self.review(&world, &inventory, &roll).await?.refusals(&request);
         compute(move || {
             let (before, after) = (world.inventory(), &inventory);
             Ok(PlanReply {
@@ -34,6 +39,8 @@ impl Cluster {
                 added: roll.added(after),
                 removed: fold(roll.removed.iter().map(|row| &row.name)),
                 removed_enrolled: fold(roll.removed_enrolled()),
+                removed_printed: fold(&roll.removed_printed),
+                refusals,
                 user_data: changed_user_data(before, after, &roll),
                 groups: group_changes(&world, after, &roll)?,
                 cluster: differences(&shown::cluster(before), &shown::cluster(after)),
@@ -97,6 +104,13 @@ fn changed_user_data(before: &Inventory, after: &Inventory, roll: &Roll) -> Stri
     fold(named.map(|node| &node.name).chain(pools).filter(|name| !user_data::is_same(before, after, name)))
 }
 
+/// Each node whose declared `ip` becomes another, with the one that it had.
+pub fn readdressed<'a>(before: &'a Inventory, after: &'a Inventory) -> impl Iterator<Item = (&'a NodeName, IpAddr)> {
+    let former =
+        |node: &'a Node| before.node(node.name.as_str())?.ip.filter(|old| node.ip.is_some_and(|new| new != *old));
+    after.nodes.iter().filter_map(move |node| Some((&node.name, former(node)?)))
+}
+
 /// What an operator would otherwise find out only when it is too late.
 pub fn cautions(world: &World, after: &Inventory, roll: &Roll) -> Vec<String> {
     let (before, is_first, mut notes) = (world.inventory(), world.generation == 0, Vec::new());
@@ -108,6 +122,12 @@ pub fn cautions(world: &World, after: &Inventory, roll: &Roll) -> Vec<String> {
         let names = fold(after.nodes.iter().filter(is_shut_out).map(|node| &node.name));
         notes
             .extend((!names.is_empty()).then(|| format!("`controller.allow_from` admits no known address of {names}")));
+    }
+    let names = fold(readdressed(before, after).map(|(name, _)| name).filter(|name| roll.enrolled.contains(*name)));
+    if !names.is_empty() {
+        notes.push(format!(
+            "the `ip` of {names} has changed; Muster sets no addresses, so each fails until its machine has it"
+        ));
     }
     let names = changed_user_data(before, after, roll);
     if !names.is_empty() {
@@ -132,20 +152,22 @@ pub fn each_change(
 ) -> Result<()> {
     let resolver = Resolver::new(inventory.clone(), world.resolver.census.clone());
     for node in inventory.nodes.iter().filter(|node| roll.kept.contains(&node.name)) {
-        let Some((old_world, old_node)) = world.inventory().node(node.name.as_str()).map(|old| world.assigned(old))
-        else {
-            continue;
-        };
-        // The new inventory may be the cure for a spec that cannot be rendered.
-        let before =
-            old_world.resolver.resolve(old_node).and_then(|old| shown::spec(old_node, &old)).unwrap_or_default();
-        let resolved = resolver.resolve(node).map_err(|error| crate::failure::bad_input(format!("{error:#}")))?;
-        let changes = differences(&before, &shown::spec(node, &resolved)?);
+        let (resolved, changes) = changes_of(world, node, &resolver)?;
         if !changes.is_empty() {
             visit(node, &resolved, changes);
         }
     }
     Ok(())
+}
+
+/// How the spec that `resolver` has for its `node` differs from the one that the node is given now.
+pub fn changes_of(world: &World, node: &Node, resolver: &Resolver) -> Result<(Resolved, Vec<Difference>)> {
+    let given = world.inventory().node(node.name.as_str()).map(|old| world.assigned(old));
+    // The new inventory may be the cure for a spec that cannot be rendered.
+    let before = given.and_then(|(world, old)| shown::spec(old, &world.resolver.resolve(old).ok()?).ok());
+    let resolved = resolver.resolve(node).map_err(|error| crate::failure::bad_input(format!("{error:#}")))?;
+    let changes = differences(&before.unwrap_or_default(), &shown::spec(node, &resolved)?);
+    Ok((resolved, changes))
 }
 
 /// One for each value that differs. A map that comes or goes is listed by its values, unless it has none.

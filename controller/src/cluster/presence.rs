@@ -15,7 +15,7 @@ use muster_proto::{
 };
 use tokio::sync::{Notify, oneshot};
 
-use crate::{identity::NodeKey, sync::lock};
+use crate::{clock, identity::NodeKey, sync::lock};
 
 /// How long a stream has to show that its machine is still there.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,8 +29,10 @@ pub struct Live {
     pub is_stale: AtomicBool,
     /// Those who wait for a pong. `None` once the stream has closed.
     probes: Mutex<Option<Vec<oneshot::Sender<()>>>>,
-    /// Why the node's spec cannot be rendered.
+    /// Why the node is sent no spec.
     fault: Mutex<Option<String>>,
+    /// Until then, the stored report is from an earlier stream, and perhaps an earlier boot.
+    has_reported: AtomicBool,
     /// Those who want the node's log, and have yet to be passed on to it.
     pub log_readers: Mutex<Vec<oneshot::Sender<Log>>>,
 }
@@ -40,6 +42,7 @@ pub struct Live {
 pub struct Online {
     pub key: NodeKey,
     pub fault: Option<String>,
+    pub has_reported: bool,
 }
 
 #[derive(Default)]
@@ -49,6 +52,8 @@ struct Streams {
     elsewhere: HashMap<u32, HashMap<NodeName, Online>>,
     /// This lies ahead for a node that has enrolled, or lost its controller, and has yet to connect.
     offline_from: HashMap<NodeName, Instant>,
+    /// By the wall clock.
+    left_at: HashMap<NodeName, i64>,
     /// Names of `here` that the other controllers have yet to be told of. `None` if there can be no others.
     untold: Option<HashSet<NodeName>>,
 }
@@ -68,6 +73,14 @@ pub struct Presence {
 }
 
 impl Live {
+    fn online(&self) -> Online {
+        Online {
+            key: self.key,
+            fault: lock(&self.fault).clone(),
+            has_reported: self.has_reported.load(Ordering::SeqCst),
+        }
+    }
+
     pub fn wake(&self) {
         self.woken.notify_one();
     }
@@ -127,7 +140,7 @@ impl Presence {
 
     pub fn online(&self, name: &NodeName, key: NodeKey) -> Option<Online> {
         let streams = lock(&self.streams);
-        let here = streams.here.get(name).map(|live| Online { key: live.key, fault: lock(&live.fault).clone() });
+        let here = streams.here.get(name).map(|live| live.online());
         let elsewhere = streams.elsewhere.values().filter_map(|streams| streams.get(name).cloned());
         here.into_iter().chain(elsewhere).find(|online| online.key == key)
     }
@@ -159,9 +172,9 @@ impl Presence {
                 let mut streams = lock(&self.streams);
                 let is_untried = |rival: &&Arc<Live>| silent.as_ref().is_none_or(|silent| !Arc::ptr_eq(silent, rival));
                 let Some(rival) = streams.here.get(name).filter(|rival| rival.key == key).filter(is_untried) else {
-                    let (woken, ended, is_stale, fault, log_readers) = Default::default();
+                    let (woken, ended, is_stale, fault, has_reported, log_readers) = Default::default();
                     let probes = Some(vec![]).into();
-                    let live = Arc::new(Live { key, woken, ended, is_stale, probes, fault, log_readers });
+                    let live = Arc::new(Live { key, woken, ended, is_stale, probes, fault, has_reported, log_readers });
                     streams.here.insert(name.clone(), live.clone()).inspect(|old| old.ended.notify_one());
                     self.note_change(&mut streams, name);
                     return Some(live);
@@ -180,6 +193,7 @@ impl Presence {
         if streams.here.get(name).is_some_and(|current| Arc::ptr_eq(current, live)) {
             streams.here.remove(name);
             streams.offline_from.insert(name.clone(), Instant::now());
+            streams.left_at.insert(name.clone(), clock::now());
             self.note_change(&mut streams, name);
         }
         lock(&live.probes).take();
@@ -190,6 +204,17 @@ impl Presence {
         if before != fault {
             self.note_change(&mut lock(&self.streams), name);
         }
+    }
+
+    pub fn note_reported(&self, name: &NodeName, live: &Live) {
+        if !live.has_reported.swap(true, Ordering::SeqCst) {
+            self.note_change(&mut lock(&self.streams), name);
+        }
+    }
+
+    /// When its last stream ended, if this controller saw that.
+    pub fn left_at(&self, name: &NodeName) -> Option<i64> {
+        lock(&self.streams).left_at.get(name).copied()
     }
 
     /// Ends the stream of a key that has lost the name.
@@ -215,12 +240,8 @@ impl Presence {
         let mut names = untold.replace(HashSet::new()).unwrap_or_default();
         names.extend(here.keys().filter(|_| is_whole).cloned());
         let describe = |name: &NodeName| {
-            let live = here.get(name)?;
-            Some(NodeStream {
-                name: name.to_string(),
-                key: live.key.as_bytes().into(),
-                fault: lock(&live.fault).clone(),
-            })
+            let Online { key, fault, has_reported } = here.get(name)?.online();
+            Some(NodeStream { name: name.to_string(), key: key.as_bytes().into(), fault, has_reported })
         };
         (
             names.iter().filter_map(describe).collect(),
@@ -238,12 +259,13 @@ impl Presence {
     }
 
     pub fn note_elsewhere(&self, controller: u32, name: NodeName, online: Option<Online>) {
-        let Streams { elsewhere, offline_from, .. } = &mut *lock(&self.streams);
+        let Streams { elsewhere, offline_from, left_at, .. } = &mut *lock(&self.streams);
         let Some(there) = elsewhere.get_mut(&controller) else { return };
         if let Some(online) = online {
             there.insert(name, online);
         } else {
             there.remove(&name);
+            left_at.insert(name.clone(), clock::now());
             offline_from.insert(name, Instant::now());
         }
     }
@@ -272,7 +294,7 @@ mod tests {
         assert_eq!(presence.offline_for(&name), None);
         presence.keep_watch(HOUR, true);
         assert!(presence.offline_for(&name).is_some());
-        presence.replace_elsewhere(7, Some([(name.clone(), Online { key, fault: None })].into()));
+        presence.replace_elsewhere(7, Some([(name.clone(), Online { key, fault: None, has_reported: true })].into()));
         assert_eq!(presence.offline_for(&name), None);
         presence.note_elsewhere(7, name.clone(), None);
         assert!(presence.offline_for(&name).is_some());

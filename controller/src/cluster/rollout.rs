@@ -1,4 +1,4 @@
-//! Takes a generation through the cluster in waves, and halts at the first wave that does not turn ready.
+//! Takes a generation through the cluster in waves, by `wave_rules`.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,25 +8,36 @@ use std::{
 
 use anyhow::{Result, bail};
 use muster_proto::{
-    NodeName, Progress,
-    v1::{ApplyReply, Batch, NodeState, NodeStatus, Rollout, StatusRequest},
+    NodeName,
+    v1::{ApplyReply, ApplyRequest, Batch, Rollout},
 };
 
-use super::{Cluster, apply::Roll, compute, plan::each_change, selection::fold, world::World};
+use super::{
+    Allow, Cluster,
+    apply::Roll,
+    compute,
+    plan::each_change,
+    presence::PROBE_TIMEOUT,
+    selection::{Chosen, fold},
+    wave_rules::{self, Candidate, Legacy, Outlook, Sighting, Verdict, Watch},
+    world::World,
+};
 use crate::{
     audit::{Actor, Kind},
     failure::bad_input,
     inventory::Inventory,
-    nodeset,
-    store::{RolloutRow, Turn},
+    store::RolloutRow,
 };
 
 const PAUSE: Duration = Duration::from_millis(100);
 
-enum Verdict {
-    Wait,
-    Advance,
-    Halt(String),
+/// The wave that is being judged, as its generation and number.
+struct UnderWay {
+    wave: (u64, u32),
+    since: Instant,
+    watch: Watch,
+    /// Those that left the last probe unanswered.
+    silent: HashSet<NodeName>,
 }
 
 pub fn describe(rollout: &RolloutRow) -> Rollout {
@@ -47,47 +58,71 @@ fn check_batch(batch: &Batch) -> Result<()> {
 }
 
 impl Cluster {
-    /// Puts the nodes that change into waves. Those that a halted rollout broke go first, and then those that are
-    /// ready, servers before their clients. The rest can show nothing about the change, so they form a last wave that is
-    /// not judged.
+    async fn sightings(
+        &self,
+        world: &World,
+        silent: HashSet<NodeName>,
+        is_wanted: impl Fn(&NodeName) -> bool,
+    ) -> Result<HashMap<NodeName, Sighting>> {
+        let (rows, mut records) = self.all_records(silent).await?;
+        records.is_exact = true;
+        let sight = |node| {
+            let chosen = Chosen { node, is_named: true };
+            let row = rows.get(&node.name)?;
+            let (status, diagnosis) = self.node_status(world, &chosen, row, &mut records);
+            // With no daemon, a node is taken to be there.
+            let is_off = self.serving.is_some() && self.absence(row).is_some();
+            let is_absent = !status.online && (is_off || records.silent.contains(&node.name));
+            Some((node.name.clone(), Sighting { status, is_current: diagnosis.is_current, is_absent }))
+        };
+        Ok(world.inventory().nodes.iter().filter(|node| is_wanted(&node.name)).filter_map(sight).collect())
+    }
+
+    async fn outlooks(
+        &self,
+        world: &World,
+        rollout: &RolloutRow,
+        silent: &HashSet<NodeName>,
+    ) -> Result<Vec<(NodeName, Outlook)>> {
+        let sightings =
+            self.sightings(world, silent.clone(), |name| rollout.judged_turn(name.as_str()).is_some()).await?;
+        let outlook = |(name, sighting): (NodeName, Sighting)| {
+            let outlook = sighting.outlook(&rollout.turns.get(&name)?.baseline);
+            Some((name, outlook))
+        };
+        Ok(sightings.into_iter().filter_map(outlook).collect())
+    }
+
     pub(super) async fn plan_waves(
         self: &Arc<Self>,
         inventory: &Inventory,
         roll: &Arc<Roll>,
         batch: &Batch,
+        legacy: Legacy,
     ) -> Result<Option<RolloutRow>> {
         check_batch(batch)?;
-        let reports = self.store.read().await?.reports(None).await?;
-        let (cluster, inventory, roll, batch) = (self.clone(), inventory.clone(), roll.clone(), *batch);
+        let world = self.world();
+        let silent = self.silent_among(roll.enrolled.iter().cloned().collect(), PROBE_TIMEOUT).await;
+        let sightings = self.sightings(&world, silent, |name| roll.kept.contains(name)).await?;
+        let (inventory, roll, batch) = (inventory.clone(), roll.clone(), *batch);
         compute(move || {
-            let world = cluster.world();
-            let (mut changed, mut servers) = (Vec::new(), HashSet::new());
+            let (mut changed, mut servers) = (HashSet::new(), HashSet::new());
             each_change(&world, &inventory, &roll, |node, resolved, _| {
-                changed.push(node.name.clone());
+                changed.insert(node.name.clone());
                 servers.extend(resolved.needs.iter().map(|need| need.server.clone()));
             })?;
-            let is = |name: &NodeName, progress| {
-                reports.get(name.as_str()).is_some_and(|row| row.report.progress() == progress)
-                    && (cluster.serving.is_none() || cluster.presence.offline_for(name).is_none())
+            let candidate = |name| {
+                Some(Candidate {
+                    name,
+                    sighting: sightings.get(name)?,
+                    changes: changed.contains(name),
+                    is_server: servers.contains(name),
+                    generation: world.for_node(name).generation,
+                    earlier: world.rollout.as_ref().and_then(|old| Some(&old.judged_turn(name.as_str())?.baseline)),
+                })
             };
-            let was_broken = |name: &NodeName| {
-                let had_turn =
-                    |old: &RolloutRow| old.turns.get(name).is_some_and(|it| it.is_judged && it.wave <= old.wave);
-                world.rollout.as_ref().is_some_and(had_turn) && is(name, Progress::Failed)
-            };
-            let (mut judged, rest): (Vec<_>, Vec<_>) =
-                changed.into_iter().partition(|name| is(name, Progress::Ready) || was_broken(name));
-            judged.sort_by_key(|name| (!was_broken(name), !servers.contains(name)));
-            let size = batch.size as usize;
-            let size = if batch.is_percent { (judged.len() * size).div_ceil(100).max(1) } else { size };
-            let waves = judged.chunks(size).map(|names| (names, true)).chain([(&rest[..], false)]);
-            let mut turns = HashMap::new();
-            for ((names, is_judged), wave) in waves.zip(1..) {
-                let turn = |name: &NodeName| Turn { wave, generation: world.for_node(name).generation, is_judged };
-                turns.extend(names.iter().map(|name| (name.clone(), turn(name))));
-            }
-            let timeout = Duration::from_secs(batch.timeout_seconds);
-            Ok((!judged.is_empty()).then_some(RolloutRow { wave: 1, timeout, halted: None, turns }))
+            let candidates: Vec<_> = inventory.nodes.iter().map(|node| &node.name).filter_map(candidate).collect();
+            Ok(wave_rules::plan(&candidates, &batch, legacy))
         })
         .await
     }
@@ -97,19 +132,31 @@ impl Cluster {
         &self,
         actor: &Actor,
         world: &World,
-        batch: Option<Batch>,
+        request: &ApplyRequest,
         reply: ApplyReply,
     ) -> Result<ApplyReply> {
         let Some(rollout) = &world.rollout else { return Ok(reply) };
-        batch.as_ref().map_or(Ok(()), check_batch)?;
-        let timeout = batch.map(|batch| Duration::from_secs(batch.timeout_seconds));
-        let resumed = timeout.map(|timeout| RolloutRow { halted: None, timeout, ..rollout.clone() });
-        let note = if resumed.is_some() {
-            "the rollout goes on, with the waves that it had"
-        } else {
-            "every node now gets this generation"
+        request.batch.as_ref().map_or(Ok(()), check_batch)?;
+        let mut resumed = request.batch.map(|batch| RolloutRow {
+            halted: None,
+            timeout: Duration::from_secs(batch.timeout_seconds),
+            settle: batch.settle_ms.map(Duration::from_millis),
+            ..rollout.clone()
+        });
+        let mut note = match resumed {
+            Some(_) => "the rollout goes on, with the waves that it had".to_owned(),
+            None => "every node now gets this generation".to_owned(),
         };
-        let reply = ApplyReply { rollout: resumed.as_ref().map(describe), notes: vec![note.into()], ..reply };
+        if let Some(resumed) = resumed.as_mut().filter(|_| Allow::Halted.is_in(request)) {
+            let outlooks = self.outlooks(world, rollout, &HashSet::new()).await?;
+            let excused: HashSet<_> =
+                outlooks.iter().filter(|(_, it)| *it != Outlook::Well).map(|(name, _)| name).collect();
+            resumed.turns.iter_mut().for_each(|(name, turn)| turn.is_judged &= !excused.contains(name));
+            if !excused.is_empty() {
+                note += &format!(", and no longer judges {}", fold(excused));
+            }
+        }
+        let reply = ApplyReply { rollout: resumed.as_ref().map(describe), notes: vec![note.clone()], ..reply };
         let deed = actor.did(Kind::Rollout, format_args!("generation {}", world.generation), note);
         let write = self.store.write(move |db| {
             Box::pin(async move {
@@ -124,7 +171,7 @@ impl Cluster {
     /// A wave's time starts afresh with each daemon, since nodes cannot report while there is none.
     pub(super) async fn keep_rolling(self: Arc<Self>) {
         let mut worlds = self.world.subscribe();
-        let mut under_way: Option<((u64, u32), Instant)> = None;
+        let mut under_way: Option<UnderWay> = None;
         loop {
             let world = worlds.borrow_and_update().clone();
             let Some(rollout) = world.rollout.as_ref().filter(|rollout| rollout.halted.is_none() && !world.paused)
@@ -135,20 +182,28 @@ impl Cluster {
                 continue;
             };
             let (wave, started) = ((world.generation, rollout.wave), Instant::now());
-            let since = under_way.filter(|(known, _)| *known == wave).map_or(started, |(_, since)| since);
-            under_way = Some((wave, since));
-            if let Err(error) = self.judge_wave(&world, rollout, since.elapsed()).await {
+            let fresh = || UnderWay { wave, since: started, watch: Watch::default(), silent: HashSet::new() };
+            let known = under_way.take().filter(|known| known.wave == wave).unwrap_or_else(fresh);
+            if let Err(error) = self.judge_wave(&world, rollout, under_way.insert(known)).await {
                 tracing::error!("judge wave {}: {error:#}", rollout.wave);
             }
-            tokio::time::sleep(PAUSE.max(started.elapsed() * 4).min(Duration::from_secs(5))).await;
+            tokio::time::sleep(PAUSE.max(started.elapsed() * 4).min(Duration::from_secs(2))).await;
         }
     }
 
-    async fn judge_wave(self: &Arc<Self>, world: &Arc<World>, rollout: &RolloutRow, elapsed: Duration) -> Result<()> {
-        let nodes = self.status(StatusRequest { without_steps: true, ..Default::default() }).await?.nodes;
-        let (wave, halted) = match verdict(rollout, &nodes, elapsed) {
+    async fn judge_wave(self: &Arc<Self>, world: &Arc<World>, rollout: &RolloutRow, now: &mut UnderWay) -> Result<()> {
+        now.silent = self.silent_among(now.silent.drain().collect(), PROBE_TIMEOUT).await;
+        let outlooks = self.outlooks(world, rollout, &now.silent).await?;
+        let mut verdict = now.watch.judge(rollout, &outlooks, now.since.elapsed());
+        if verdict == Verdict::Pass {
+            // A change that cuts a node off leaves its stream open for a while.
+            now.silent = self.silent_among(outlooks.into_iter().map(|(name, _)| name).collect(), PROBE_TIMEOUT).await;
+            let outlooks = self.outlooks(world, rollout, &now.silent).await?;
+            verdict = now.watch.judge(rollout, &outlooks, now.since.elapsed());
+        }
+        let (wave, halted) = match verdict {
             Verdict::Wait => return Ok(()),
-            Verdict::Advance => (rollout.wave + 1, None),
+            Verdict::Pass => (rollout.wave + 1, None),
             Verdict::Halt(why) => (rollout.wave, Some(why)),
         };
         let (judged, is_over) = ((world.generation, rollout.wave), wave > rollout.waves());
@@ -171,23 +226,5 @@ impl Cluster {
             write.await
         })
         .await
-    }
-}
-
-/// Earlier waves count too, since a fault can take time to show. A node that was reset or revoked since does not.
-fn verdict(rollout: &RolloutRow, nodes: &[NodeStatus], elapsed: Duration) -> Verdict {
-    let is_judged = |node: &&NodeStatus| {
-        rollout.turns.get(node.name.as_str()).is_some_and(|turn| turn.is_judged && turn.wave <= rollout.wave)
-    };
-    let in_state = |state| nodes.iter().filter(is_judged).filter(|node| node.state() == state).collect::<Vec<_>>();
-    let blame = |nodes: &[&NodeStatus], fault: &str| {
-        let cause = nodes.first().map_or("", |node| &node.cause);
-        Verdict::Halt(format!("{} {fault}: {cause}", nodeset::fold(nodes.iter().map(|node| node.name.as_str()))))
-    };
-    match (in_state(NodeState::Failed), in_state(NodeState::Converging)) {
-        (failed, _) if !failed.is_empty() => blame(&failed, "failed"),
-        (_, late) if late.is_empty() => Verdict::Advance,
-        _ if elapsed < rollout.timeout => Verdict::Wait,
-        (_, late) => blame(&late, &format!("did not turn ready in {}", humantime::format_duration(rollout.timeout))),
     }
 }

@@ -15,7 +15,9 @@ use crate::{
     failure::bad_input,
     identity::generate,
     inventory::{Inventory, SecretKind},
-    spelling, words,
+    spelling,
+    store::Holding,
+    words,
 };
 
 const MAX_BYTES: usize = 1 << 20;
@@ -60,10 +62,18 @@ impl Cluster {
     }
 
     pub async fn list_secrets(&self) -> Result<SecretList> {
-        let times = self.store.read().await?.secret_times().await?;
+        let mut db = self.store.read().await?;
+        let (times, exposed) = (db.secret_times().await?, db.holders(Holding::Exposed).await?);
         let info = |(name, kind): (&SecretName, &SecretKind)| {
             let changed_at = times.get(name.as_str()).copied().map(words::timestamp);
-            SecretInfo { name: name.to_string(), kind: kind.word().into(), set: changed_at.is_some(), changed_at }
+            let exposed_to = fold(exposed.get(name.as_str()).into_iter().flatten());
+            SecretInfo {
+                name: name.to_string(),
+                kind: kind.word().into(),
+                set: changed_at.is_some(),
+                changed_at,
+                exposed_to,
+            }
         };
         Ok(SecretList { secrets: self.inventory().secrets.iter().map(info).collect() })
     }
@@ -78,7 +88,12 @@ impl Cluster {
 
     pub async fn set_secret(self: &Arc<Self>, actor: Actor, name: String, value: Vec<u8>) -> Result<Outcome> {
         self.operate(|cluster| async move {
-            let (name, _) = declared(&cluster.inventory(), &name)?;
+            // A restored inventory does not declare what came after its backup.
+            let lost = cluster.lost_secrets(&cluster.world()).await?;
+            let name = match name.parse().ok().filter(|_| lost.may_include(&name)) {
+                Some(name) => name,
+                None => declared(&cluster.inventory(), &name)?.0,
+            };
             // The directory would take it for a wrong password, and may lock the account.
             if cluster.inventory().directory_password() == Some(&name)
                 && value.iter().any(|byte| b"\0\r\n".contains(byte))
@@ -111,6 +126,7 @@ impl Cluster {
 
     async fn replace_secret(&self, deed: Deed, name: SecretName, value: &[u8]) -> Result<Outcome> {
         let world = self.world();
+        world.require_readable()?;
         let is_join_password = world.inventory().join_secret() == Some(&name);
         let before = self.store.read().await?.sealed_secret(&name).await?;
         // Setting the join password again, even unchanged, is how an operator allows another try with it.
@@ -130,7 +146,9 @@ impl Cluster {
             Ok(specs.map(|resolved| resolved.spec).filter(uses).map(|spec| spec.name).collect::<Vec<_>>())
         })
         .await?;
-        let (stored, raised) = (name.clone(), users.clone());
+        // They have been sent nothing, whether or not their specs still name it.
+        let withheld = self.store.read().await?.holders(Holding::Lost).await?.remove(name.as_str()).unwrap_or_default();
+        let (stored, raised) = (name.clone(), [&users[..], &withheld].concat());
         let write = self.store.write(move |db| {
             Box::pin(async move {
                 db.put_secret(&stored, &sealed, clock::now()).await?;
@@ -140,6 +158,7 @@ impl Cluster {
         });
         write.await?;
         self.refresh(&users);
+        self.refresh(&withheld);
         self.joins.has_doomed.notify_one();
         let reached = users.iter().filter(|_| !is_join_password);
         Ok(Outcome { nodes: fold(reached), ..Outcome::default() })

@@ -10,18 +10,29 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_proto::{
     NodeName,
     v1::{
-        AgentMessage, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Reported, Roster, Stored, Update, Wait,
-        Welcome, agent_message, controller_message::Body, news::Item,
+        AgentMessage, Assignment, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Roster, Stamp, Stored,
+        Update, Wait, Welcome, agent_message, controller_message::Body,
     },
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::{Status, Streaming};
 
 use super::{
-    Caller, Cluster, callers::held_row, diagnosis, exports::Watcher, peers::gist, presence::Live, untrusted,
+    Caller, Cluster,
+    address::Whereabouts,
+    callers::held_row,
+    exports::Watcher,
+    presence::Live,
+    revision::{Revision, spec_mark},
+    untrusted,
     world::World,
 };
-use crate::{clock, failure::refusal, inventory::ExportNeed, sync::lock};
+use crate::{
+    clock,
+    failure::refusal,
+    inventory::{ExportNeed, Node},
+    sync::lock,
+};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 const CUT_OFF: &str = "this controller cannot reach its database";
@@ -39,7 +50,10 @@ pub struct Session {
 /// What a node's assignment was built from, and what it needs from others.
 struct Basis {
     generation: u64,
+    /// The node's own count.
     revision: u64,
+    spec_mark: u64,
+    stamp: Stamp,
     address: Option<IpAddr>,
     /// Only for a spec that reads the census.
     census_digest: Option<Vec<u8>>,
@@ -59,24 +73,12 @@ struct Stream<'a> {
     sent: Option<Update>,
     /// A report follows them, and shares its commit.
     facts: Option<Box<Facts>>,
+    whereabouts: Whereabouts,
     /// Those for whom the node has been asked for its log.
     log_readers: Vec<oneshot::Sender<Log>>,
 }
 
 impl Cluster {
-    pub(super) fn note_report(&self, name: &NodeName, report: &Report) {
-        self.exports.note(name, report);
-        lock(&self.upgrades).note(name, report);
-    }
-
-    pub(super) async fn note_stored_reports(&self) -> Result<()> {
-        let mut reports = self.store.read().await?.reports(None).await?;
-        for node in &self.inventory().nodes {
-            self.note_report(&node.name, &reports.remove(node.name.as_str()).map(|row| row.report).unwrap_or_default());
-        }
-        Ok(())
-    }
-
     /// Makes a node's stream read its secrets and keys again.
     pub(super) fn refresh(&self, names: &[NodeName]) {
         names.iter().filter_map(|name| self.presence.live(name)).for_each(|live| live.refresh());
@@ -119,6 +121,8 @@ impl Session {
         let Some(agent_message::Body::Hello(hello)) = first.and_then(|message| message.body) else {
             bail!(Status::invalid_argument("a stream opens with Hello"));
         };
+        Box::pin(self.cluster.compare_pasts(self.caller.name(), &hello)).await?;
+        drop((hello.stamp, hello.secret_digests));
         let mut stream = Stream {
             session: self,
             outbox,
@@ -129,6 +133,7 @@ impl Session {
             roster: Roster { digest: hello.roster_digest, runs: Vec::new() }.into(),
             sent: None,
             facts: None,
+            whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
             log_readers: Vec::new(),
         };
         let certificate = &self.caller.certificate;
@@ -139,7 +144,8 @@ impl Session {
         // Boxed, so that an idle stream does not hold the room that these need.
         Box::pin(stream.update()).await?;
         loop {
-            let reads_census = stream.basis.as_ref().is_some_and(|basis| basis.census_digest.is_some());
+            // One that is sent no spec looks again at any news.
+            let reads_census = stream.basis.as_ref().is_none_or(|basis| basis.census_digest.is_some());
             let waits = stream.sent.as_ref().is_some_and(|update| !update.waits.is_empty());
             tokio::select! {
                 message = inbox.message() => {
@@ -184,32 +190,19 @@ impl Stream<'_> {
 
     async fn receive(&mut self, message: AgentMessage) -> Result<()> {
         let Session { cluster, caller, live } = self.session;
-        let key = caller.certificate.key;
         match message.body {
             Some(agent_message::Body::Report(mut report)) => {
                 untrusted::clean_report(&mut report);
-                let (error, name) = (diagnosis::error_in(&report), caller.name().to_string());
-                let facts = self.facts.take();
-                let store = cluster.store.write(move |db| {
-                    Box::pin(async move {
-                        if let Some(facts) = facts {
-                            db.put_facts(&key, &facts).await?;
-                        }
-                        if db.put_report(&key, &report, error, clock::now()).await? {
-                            db.tell(|| Item::Reported(Reported { name, report: Some(gist(&report)) }));
-                        }
-                        Ok(report)
-                    })
-                });
-                let report = store.await?;
-                if !cluster.store.is_shared() {
-                    cluster.note_report(caller.name(), &report);
-                }
+                self.check_address(&mut report);
+                let sequence = report.sequence;
+                cluster.store_report(caller, report, self.facts.take()).await?;
+                cluster.presence.note_reported(caller.name(), live);
                 cluster.status_changed();
-                self.send(Body::Stored(Stored { sequence: report.sequence })).await?;
+                self.send(Body::Stored(Stored { sequence })).await?;
             }
             Some(agent_message::Body::Facts(mut facts)) => {
                 untrusted::clean_facts(&mut facts);
+                self.whereabouts.note(&facts);
                 self.facts = Some(facts.into());
             }
             Some(agent_message::Body::Log(mut log)) => {
@@ -220,6 +213,13 @@ impl Stream<'_> {
             Some(agent_message::Body::Hello(_)) | None => {}
         }
         Ok(())
+    }
+
+    fn check_address(&self, report: &mut Report) {
+        let (world, name) = (self.session.cluster.world(), self.session.caller.name());
+        let world = Some(world.for_node(name)).filter(|world| world.generation == report.generation);
+        let node = world.and_then(|world| Some((world, world.inventory().node(name.as_str())?)));
+        report.steps.extend(node.and_then(|(world, node)| self.whereabouts.fault(world, node, report.sandbox)));
     }
 
     /// Sends whatever the node does not have yet.
@@ -233,13 +233,16 @@ impl Stream<'_> {
             world = self.learn_address(world).await?;
             assignment = self.rebuild(world.for_node(name)).await?;
         }
-        let world = world.for_node(name);
+        let (stamp, world) = (&world.stamp, world.for_node(name));
         let Some(basis) = &self.basis else { return Ok(()) };
         let waits = [basis.waits.clone(), self.exports.waits(&basis.needs)].concat();
         let agent_offer = lock(&self.session.cluster.upgrades).offer(name);
-        let bare =
-            Update { generation: basis.generation, revision: basis.revision, waits, agent_offer, ..Update::default() };
-        let (roster, roster_change) = world.roster.hand_over(&mut self.roster);
+        let revision = Revision::new(basis.revision, basis.spec_mark, world).into();
+        let bare = Update { generation: basis.generation, revision, waits, agent_offer, ..Update::default() };
+        let (roster, roster_change) = match world.unreadable {
+            None => world.roster.hand_over(&mut self.roster),
+            Some(_) => (None, None),
+        };
         if assignment.is_none() && roster.is_none() && roster_change.is_none() && self.sent.as_ref() == Some(&bare) {
             return Ok(());
         }
@@ -247,7 +250,8 @@ impl Stream<'_> {
             self.assignment_digest.clone_from(&assignment.digest);
         }
         self.sent = Some(bare.clone());
-        self.send(Body::Update(Update { assignment, roster, roster_change, ..bare })).await
+        let stamp = self.session.cluster.sealed_stamp(stamp, &basis.stamp)?;
+        self.send(Body::Update(Update { assignment, roster, roster_change, stamp, ..bare })).await
     }
 
     fn is_built_from(&self, world: &World) -> bool {
@@ -264,7 +268,9 @@ impl Stream<'_> {
         let knows = |world: &Arc<World>| {
             let world = world.for_node(caller.name());
             let node = world.inventory().node(caller.name().as_str());
-            node.is_none_or(|node| node.ip.is_some() || world.resolver.census.address(node) == Some(caller.address))
+            let is_known =
+                |node: &Node| node.ip.is_some() || world.resolver.census.address(node) == Some(caller.address);
+            world.unreadable.is_some() || node.is_none_or(is_known)
         };
         if knows(&world) {
             return Ok(world);
@@ -285,21 +291,35 @@ impl Stream<'_> {
     }
 
     /// Returns the assignment if the node lacks it.
-    async fn rebuild(&mut self, world: &World) -> Result<Option<muster_proto::v1::Assignment>> {
+    async fn rebuild(&mut self, world: &World) -> Result<Option<Assignment>> {
         let Session { cluster, caller, live } = self.session;
         let name = caller.name();
         // The revision is read first, so that it never claims more than the assignment holds.
-        let revision = cluster.authorise(caller).await?.revision;
+        let row = cluster.authorise(caller).await?;
+        self.whereabouts.former = row.address;
         let node =
             world.inventory().node(name.as_str()).ok_or_else(|| refusal(format!("{name} is not in the inventory")))?;
-        let resolved = cluster.resolve(world, node);
-        cluster.presence.set_fault(name, live, resolved.as_ref().err().map(|error| format!("{error:#}")));
-        let Ok(resolved) = resolved else {
-            self.basis = None;
-            cluster.status_changed();
-            return Ok(None);
+        let resolved = match cluster.resolve(world, node) {
+            Ok(resolved) => resolved,
+            Err(error) => {
+                let unreadable = world.require_readable().err().map(|why| why.to_string());
+                return self.withhold(unreadable.unwrap_or_else(|| format!("its spec cannot be rendered: {error:#}")));
+            }
         };
+        if let Some(why) = cluster.lost_secret_of(name).await? {
+            return self.withhold(why);
+        }
         let built = cluster.build(world, node, &resolved, &self.assignment_digest).await;
+        // A part of the inventory is known to be enough only for a node that has the very spec which it gives.
+        if let Err(why) = world.require_readable()
+            && !built.as_ref().is_ok_and(|built| built.assignment.is_none())
+        {
+            return self.withhold(why.to_string());
+        }
+        cluster.presence.set_fault(name, live, None);
+        if let Ok(built) = &built {
+            cluster.note_given(name, built.secrets.clone()).await?;
+        }
         if !built.as_ref().is_ok_and(|built| built.assignment.is_none()) {
             // What was read after a reset is meant for the next machine.
             cluster.authorise(caller).await?;
@@ -307,12 +327,23 @@ impl Stream<'_> {
         let built = built?;
         self.basis = Some(Basis {
             generation: world.generation,
-            revision,
+            revision: row.revision,
+            spec_mark: spec_mark(&resolved),
+            stamp: built.stamp,
             address: world.resolver.census.addresses.get(name).copied(),
             census_digest: resolved.reads_census.then(|| world.census_digest.clone()),
             needs: resolved.needs,
             waits: built.waits,
         });
         Ok(built.assignment)
+    }
+
+    /// The node keeps what it has.
+    fn withhold(&mut self, why: String) -> Result<Option<Assignment>> {
+        let Session { cluster, caller, live } = self.session;
+        cluster.presence.set_fault(caller.name(), live, Some(why));
+        cluster.status_changed();
+        self.basis = None;
+        Ok(None)
     }
 }

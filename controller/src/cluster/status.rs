@@ -1,18 +1,24 @@
 //! How the cluster stands: the store's rows and reports, with who is online.
 
-use std::collections::HashMap;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use muster_proto::{
     NodeName,
     v1::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Span, StatusRequest},
 };
+use tokio::{task::JoinSet, time::timeout};
 
 use super::{
     Cluster, LONG_POLL, causes,
     diagnosis::{Diagnosis, Evidence, diagnose},
+    presence::PROBE_TIMEOUT,
     selection::{Chosen, Selected},
-    timeline,
+    start_command, timeline,
     world::World,
 };
 use crate::{
@@ -29,25 +35,32 @@ const BOOT_SAMPLE: usize = 500;
 pub struct Records {
     pub reports: HashMap<String, ReportRow>,
     pub refusals: HashMap<String, RefusalRow>,
+    /// They have a stream, and did not answer a probe.
+    pub silent: HashSet<NodeName>,
+    /// Whether a connected node's lag is worth rendering its spec for.
+    pub is_exact: bool,
 }
 
 /// A node's status, and the node of the inventory that it waits for.
 type Standing = (NodeStatus, Option<NodeName>);
 
 impl Cluster {
-    pub async fn status(&self, request: StatusRequest) -> Result<ClusterStatus> {
+    pub async fn status(self: &Arc<Self>, request: StatusRequest) -> Result<ClusterStatus> {
         let mut versions = self.version.subscribe();
         if self.serving.is_some() {
-            let _ =
-                tokio::time::timeout(LONG_POLL, versions.wait_for(|now| Some(*now) != request.unless_version)).await;
+            let _ = timeout(LONG_POLL, versions.wait_for(|now| Some(*now) != request.unless_version)).await;
         }
         let version = *versions.borrow();
+        let selection = request.selection.unwrap_or_default();
+        let mut silent = HashSet::new();
+        if let Some(patience) = request.probe_ms {
+            let names = Selected::new(&self.inventory(), &selection)?.names(|_| true);
+            silent = self.silent_among(names, Duration::from_millis(patience.into())).await;
+        }
+        let (rows, mut records) = self.all_records(silent).await?;
+        // After the reports, so that none is judged by a world that is older than its spec.
         let world = self.world();
-        let selected = Selected::new(world.inventory(), &request.selection.clone().unwrap_or_default())?;
-        let mut db = self.store.read().await?;
-        let rows: HashMap<NodeName, _> = db.nodes().await?.into_iter().map(|row| (row.name.clone(), row)).collect();
-        let mut records = Records { reports: db.reports(None).await?, refusals: db.refusals(None).await? };
-        drop(db);
+        let selected = Selected::new(world.inventory(), &selection)?;
         let typical_boot = typical_boot(&selected, &records);
         let mut standings = Vec::new();
         for chosen in &selected.nodes {
@@ -72,8 +85,31 @@ impl Cluster {
             rollout: world.rollout.as_ref().map(super::rollout::describe),
             agent_upgrade: lock(&self.upgrades).summary(),
             typical_boot,
-            ..ClusterStatus::default()
+            fault: self.unstored.fault().unwrap_or_default(),
+            start_command: start_command(&self.directory).into(),
+            unreadable: world.unreadable.clone().unwrap_or_default(),
         })
+    }
+
+    pub(super) async fn all_records(&self, silent: HashSet<NodeName>) -> Result<(HashMap<NodeName, NodeRow>, Records)> {
+        let mut db = self.store.read().await?;
+        let rows = db.nodes().await?.into_iter().map(|row| (row.name.clone(), row)).collect();
+        let (reports, refusals) = (db.reports(None).await?, db.refusals(None).await?);
+        Ok((rows, Records { reports, refusals, silent, is_exact: false }))
+    }
+
+    /// A machine that loses its power or freezes leaves its stream open for most of a minute. An answer also shows that
+    /// all which the node said before it is stored.
+    pub(super) async fn silent_among(self: &Arc<Self>, names: Vec<NodeName>, patience: Duration) -> HashSet<NodeName> {
+        let mut probes = JoinSet::new();
+        for name in names.into_iter().filter(|name| self.presence.is_online(name)) {
+            let cluster = self.clone();
+            probes.spawn(async move {
+                let answer = timeout(patience.min(PROBE_TIMEOUT), cluster.answers_anywhere(&name)).await;
+                (answer != Ok(true)).then_some(name)
+            });
+        }
+        probes.join_all().await.into_iter().flatten().collect()
     }
 
     /// The nodes that these wait for need not be among them.
@@ -100,7 +136,8 @@ impl Cluster {
         let mut db = self.store.read().await?;
         let Some(row) = db.node(name).await? else { return Ok(None) };
         let only = Some(name.as_str());
-        Ok(Some((row, Records { reports: db.reports(only).await?, refusals: db.refusals(only).await? })))
+        let (reports, refusals) = (db.reports(only).await?, db.refusals(only).await?);
+        Ok(Some((row, Records { reports, refusals, silent: HashSet::new(), is_exact: false })))
     }
 
     pub(super) fn node_status(
@@ -112,26 +149,36 @@ impl Cluster {
     ) -> (NodeStatus, Diagnosis) {
         let Chosen { node, is_named } = *chosen;
         let live = row.standing.key.and_then(|key| self.presence.online(&node.name, key));
+        let is_silent = records.silent.contains(&node.name);
+        let live = live.filter(|_| !is_silent);
         let online = live.is_some();
         let policy = (!online && node.pool.is_none()).then(|| world.resolver.access(node).enrol);
-        let (report, reported_at) =
-            records.reports.remove(node.name.as_str()).map(|row| (row.report, row.reported_at)).unzip();
+        let latest = self.unstored.report(&node.name, row.standing.key).or(records.reports.remove(node.name.as_str()));
+        let (report, reported_at) = latest.map(|row| (row.report, row.reported_at)).unzip();
+        let (given, as_given) = world.assigned(node);
+        let lag = report.as_ref().filter(|report| report.generation == given.generation).and_then(|report| {
+            self.lag(given, as_given, row.revision, report.revision.into(), records.is_exact || !online)
+        });
         let diagnosis = diagnose(&Evidence {
             row,
             report: report.as_ref(),
             reported_at,
             refusal: records.refusals.get(node.name.as_str()),
             token_fault: policy.as_ref().and_then(|policy| row.standing.unusable(policy, clock::now())),
+            is_fresh: live.as_ref().is_some_and(|live| live.has_reported),
             spec_fault: live.and_then(|live| live.fault),
             online,
-            generation: world.for_node(&node.name).generation,
+            lag,
+            generation: given.generation,
             awaits_wave: world.rollout.as_ref().is_some_and(|rollout| rollout.awaited_turn(&node.name).is_some()),
             paused: world.paused,
             serving: self.serving.is_some(),
         });
         let may_be_off = policy.is_none_or(|policy| policy.reuse);
         // One that has just enrolled, or is finding a restarted controller, is not off.
-        let is_off = !online && (row.standing.key.is_none() || self.absence(row).is_some());
+        let is_off = !online && (row.standing.key.is_none() || is_silent || self.absence(row).is_some());
+        let last_seen_at =
+            row.standing.key.and(reported_at.max(self.presence.left_at(&node.name)).max(row.enrolled_at));
         let report = report.unwrap_or_default();
         let status = NodeStatus {
             name: node.name.to_string(),
@@ -146,7 +193,8 @@ impl Cluster {
             cause: diagnosis.cause.clone(),
             step: diagnosis.step.clone(),
             root_cause: None,
-            last_seen_at: reported_at.filter(|_| !online).map(words::timestamp),
+            last_seen_at: last_seen_at.filter(|_| !online).map(words::timestamp),
+            contested: diagnosis.is_contested,
             pool: row.pool.clone(),
             expected: is_named || diagnosis.state != NodeState::Revoked && !(may_be_off && is_off),
         };

@@ -23,6 +23,7 @@ impl Cluster {
     ) -> Result<impl Iterator<Item = Result<UserData>> + Send + use<>> {
         self.require_here()?;
         let world = self.world();
+        world.require_readable()?;
         let inventory = world.inventory().clone();
         let selected = Selected::new(&inventory, selection)?;
         if let Some((node, pool)) = selected
@@ -43,7 +44,17 @@ impl Cluster {
             seeds.push((db.token_seed(&name).await?.context("the inventory is being applied")?, name, needs_reset));
         }
         drop(db);
-        self.record(actor.did(Kind::UserData, fold(seeds.iter().map(|(_, name, _)| name)), "")).await?;
+        let names: Vec<_> = seeds.iter().map(|(_, name, _)| name.clone()).collect();
+        let deed = actor.did(Kind::UserData, fold(&names), "");
+        let write = self.store.write(move |db| {
+            Box::pin(async move {
+                for name in &names {
+                    db.mark_printed(name).await?;
+                }
+                db.record(&deed).await
+            })
+        });
+        write.await?;
         let cluster = self.clone();
         Ok(seeds.into_iter().map(move |(seed, name, needs_reset)| {
             Ok(UserData {
@@ -59,6 +70,7 @@ impl Cluster {
         self.require_here()?;
         let world = self.world();
         let (world, node) = world.assigned(find_node(world.inventory(), name)?);
+        world.require_readable()?;
         Ok(super::shown::spec(node, &self.resolve(world, node)?)?.to_string())
     }
 

@@ -28,8 +28,10 @@ mod template;
 mod tests;
 pub mod yaml;
 
+pub use ids::AccountIds;
 pub use model::{
-    Backend, EnrolPolicy, HostKeyPolicy, Inventory, JoinAccount, Joinable, NameFrom, Node, Pool, SecretKind, admits,
+    Backend, EnrolPolicy, HostKeyPolicy, Inventory, JoinAccount, JoinKind, Joinable, NameFrom, Node, Pool, SecretKind,
+    admits,
 };
 pub use problem::{Findings, Position, Problems};
 pub use public_keys::check_authorized_key;

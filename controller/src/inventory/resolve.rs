@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     net::IpAddr,
     sync::{Arc, Mutex},
 };
@@ -11,11 +11,11 @@ use anyhow::{Result, anyhow};
 use ipnet::IpNet;
 use muster_proto::{
     AbsolutePath, NodeName, Spec, nodeset,
-    spec::{TrustedHosts, Upgrade},
+    spec::{Disk, TrustedHosts, Upgrade},
 };
 
 use super::{
-    model::{EnrolPolicy, HostKeyPolicy, Inventory, Node},
+    model::{EnrolPolicy, HostKeyPolicy, Inventory, Node, Role},
     problem::Findings,
     role::{RoleReader, read_access},
     template::{Rendered, Scope, Template, TemplateError, Templates},
@@ -66,6 +66,9 @@ pub struct ExportNeed {
     pub export: String,
 }
 
+/// For each role that has a revoked member: the indices of the others, and one that is revoked.
+pub(super) type ThinnedRoles = HashMap<String, (Vec<usize>, NodeName)>;
+
 /// A template, and the profile whose `vars` it read.
 type SharedKey = (Arc<str>, Option<usize>);
 /// Roles, and networks beside them.
@@ -75,6 +78,7 @@ type GroupKey = (Vec<String>, Vec<IpNet>);
 pub struct Resolver {
     pub inventory: Inventory,
     pub census: Arc<Census>,
+    thinned: Arc<ThinnedRoles>,
     /// A template that does not read `node` is rendered once, however many nodes have it.
     shared: Mutex<HashMap<SharedKey, Result<Rendered, TemplateError>>>,
     groups: Mutex<HashMap<GroupKey, TrustedHosts>>,
@@ -90,7 +94,14 @@ impl Inventory {
 
 impl Resolver {
     pub fn new(inventory: Inventory, census: Arc<Census>) -> Self {
-        Self { inventory, census, shared: Mutex::default(), groups: Mutex::default() }
+        let thin = |(name, role): (&String, &Role)| {
+            let (revoked, rest): (Vec<usize>, _) =
+                role.members.iter().partition(|index| census.is_revoked(&inventory.nodes[**index]));
+            Some((name.clone(), (rest, inventory.nodes[*revoked.first()?].name.clone())))
+        };
+        let roles = inventory.roles.iter().filter(|_| !census.revoked.is_empty());
+        let thinned = Arc::new(roles.filter_map(thin).collect());
+        Self { inventory, census, thinned, shared: Mutex::default(), groups: Mutex::default() }
     }
 
     /// After `check`, this fails only where a template goes wrong on an address that was learned later.
@@ -106,6 +117,10 @@ impl Resolver {
     /// The cheap part of `resolve`.
     pub fn access(&self, node: &Node) -> Access {
         read_access(&RoleReader::new(self, Some(node), &RefCell::default()), &node.profile.config)
+    }
+
+    pub fn disks(&self, node: &Node) -> BTreeMap<AbsolutePath, Disk> {
+        RoleReader::new(self, Some(node), &RefCell::default()).disks(&node.profile.config)
     }
 
     /// The roles' nodes that are not revoked, and their addresses. A pool counts as all of its names and its networks,
@@ -139,7 +154,8 @@ impl Resolver {
         let render = || {
             let node = self.inventory.index_by_name[&node.name];
             let (inventory, census) = (self.inventory.clone(), self.census.clone());
-            let scope = Scope { inventory, census, node, is_shared: !template.reads_node };
+            let scope =
+                Scope { inventory, census, thinned: self.thinned.clone(), node, is_shared: !template.reads_node };
             templates.render(template, yaml, scope)
         };
         if template.reads_node {

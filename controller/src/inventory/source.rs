@@ -96,6 +96,12 @@ impl Source {
         self.build(self.sent_files(), false)
     }
 
+    /// As much as can be read of one that `parse` refuses. It must give no node a spec, since any part may be missing.
+    pub fn parse_in_part(&self) -> Option<Inventory> {
+        let mut findings = Findings::default();
+        sections::read(&super::yaml::parse(&self.text, &mut findings)?, self.sent_files(), self.edition, &mut findings)
+    }
+
     fn sent_files(&self) -> LocalFiles {
         let (sent, executables) = (self.files.clone(), self.executables.clone());
         LocalFiles::new(move |path| {

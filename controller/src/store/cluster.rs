@@ -1,7 +1,7 @@
 //! The cluster's one row, and its generations.
 
 use anyhow::Result;
-use muster_proto::NodeName;
+use muster_proto::{NodeName, v1::Stamp};
 
 use super::{
     Db,
@@ -11,6 +11,7 @@ use crate::inventory::Source;
 
 #[derive(Clone)]
 pub struct ClusterRow {
+    pub name: NodeName,
     pub sealed_keys: Vec<u8>,
     pub generation: u64,
     pub paused: bool,
@@ -18,6 +19,18 @@ pub struct ClusterRow {
     pub lost_time: Option<(i64, i64)>,
     pub moved: Option<Move>,
     pub rejected_account: Option<Vec<u8>>,
+    pub secrets_in_doubt: bool,
+}
+
+#[derive(Default)]
+pub struct GenerationRow {
+    pub number: u64,
+    pub applied_at: i64,
+    pub note: String,
+    /// Its waves have not reached every node.
+    pub is_partial: bool,
+    /// The earlier one whose inventory it has.
+    pub repeats: Option<u64>,
 }
 
 /// Where `deploy` is taking, or has taken, the controller.
@@ -30,13 +43,22 @@ pub struct Move {
 impl FromRow for ClusterRow {
     fn read(row: &mut Row) -> Result<Self> {
         Ok(Self {
+            name: row.take()?,
             sealed_keys: row.take()?,
             generation: row.take()?,
             paused: row.take()?,
             lost_time: row.take::<Option<_>>()?.zip(row.take()?),
             moved: row.take::<Option<_>>()?.zip(row.take()?).map(|(node, is_done)| Move { node, is_done }),
             rejected_account: row.take()?,
+            secrets_in_doubt: row.take()?,
         })
+    }
+}
+
+impl FromRow for GenerationRow {
+    fn read(row: &mut Row) -> Result<Self> {
+        let ((number, applied_at, note), (is_partial, repeats)) = row.take()?;
+        Ok(Self { number, applied_at, note, is_partial, repeats })
     }
 }
 
@@ -46,9 +68,8 @@ impl Db {
     }
 
     pub async fn cluster(&mut self) -> Result<ClusterRow> {
-        let select =
-            "SELECT keys, generation, paused, backed_up_at, restored_at, moved_to, move_is_done, rejected_account
-             FROM cluster";
+        let select = "SELECT name, keys, generation, paused, backed_up_at, restored_at, moved_to, move_is_done,
+             rejected_account, secrets_in_doubt FROM cluster";
         self.one(select, values![]).await
     }
 
@@ -57,25 +78,25 @@ impl Db {
         Ok(serde_json::from_str(&json)?)
     }
 
-    /// Each generation's number, time and note, oldest first.
-    pub async fn generations(&mut self) -> Result<Vec<(u64, i64, String)>> {
-        self.all("SELECT number, applied_at, note FROM generations ORDER BY number", values![]).await
-    }
-
-    pub async fn partial_generations(&mut self) -> Result<Vec<u64>> {
-        self.all("SELECT number FROM generations WHERE is_partial = 1", values![]).await
+    /// Oldest first.
+    pub async fn generations(&mut self) -> Result<Vec<GenerationRow>> {
+        let select = "SELECT number, applied_at, note, is_partial, repeats FROM generations ORDER BY number";
+        self.all(select, values![]).await
     }
 
     /// Makes it the current generation, which also ends a pause.
-    pub async fn add_generation(&mut self, number: u64, source: &Source, note: &str, now: i64) -> Result<()> {
-        let row = values![number, now, serde_json::to_string(source)?, note];
-        self.run("INSERT INTO generations VALUES ($1, $2, $3, $4, 0)", row).await?;
+    pub async fn add_generation(&mut self, generation: &GenerationRow, source: &Source) -> Result<()> {
+        let GenerationRow { number, applied_at, note, is_partial, repeats } = generation;
+        let insert = "INSERT INTO generations (number, applied_at, source, note, is_partial, repeats)
+             VALUES ($1, $2, $3, $4, $5, $6)";
+        self.run(insert, values![number, applied_at, serde_json::to_string(source)?, note, is_partial, repeats])
+            .await?;
         self.run("UPDATE cluster SET generation = $1, paused = 0", values![number]).await
     }
 
     /// Pauses the cluster. Any token that the backup holds as unspent may have been spent since, so all of them die.
     pub async fn mark_restored(&mut self, backed_up_at: i64, now: i64) -> Result<()> {
-        let pause = "UPDATE cluster SET paused = 1, backed_up_at = $1, restored_at = $2";
+        let pause = "UPDATE cluster SET paused = 1, secrets_in_doubt = 1, backed_up_at = $1, restored_at = $2";
         self.run(pause, values![backed_up_at, now]).await?;
         self.script(
             "DELETE FROM operators WHERE public_key IS NULL;
@@ -83,6 +104,19 @@ impl Db {
              UPDATE nodes SET armed_at = NULL WHERE public_key IS NULL AND pool IS NULL",
         )
         .await
+    }
+
+    /// Without its revoked nodes.
+    pub async fn stamp(&mut self) -> Result<Stamp> {
+        let select = "SELECT COALESCE(restored_at, 0), id, happened_at FROM cluster, events
+             WHERE id = (SELECT MAX(id) FROM events)";
+        let (restored_at, event, happened_at) = self.optional(select, values![]).await?.unwrap_or_default();
+        Ok(Stamp { restored_at, event, happened_at, revoked: String::new() })
+    }
+
+    /// `None` for one that is pruned, or yet to come.
+    pub async fn time_of_event(&mut self, id: u64) -> Result<Option<i64>> {
+        self.optional("SELECT happened_at FROM events WHERE id = $1", values![id]).await
     }
 
     pub async fn set_move(&mut self, moved: Option<&Move>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The only SQL. Statements keep to what SQLite and PostgreSQL share.
 
+mod account_ids;
 mod cluster;
 mod computer_accounts;
 mod copy;
@@ -10,10 +11,12 @@ mod nodes;
 mod operators;
 mod pools;
 mod postgres;
+mod printed_tokens;
 mod refusals;
 mod reports;
 mod rollouts;
 mod schema;
+mod secret_holders;
 mod secrets;
 mod sqlite;
 #[cfg(test)]
@@ -24,7 +27,7 @@ mod writer;
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use cluster::{ClusterRow, Move};
+pub use cluster::{ClusterRow, GenerationRow, Move};
 pub use copy::Destination;
 pub use db::Db;
 use db::{Backend, Pool};
@@ -35,7 +38,8 @@ pub use postgres::{DatabaseUrl, Duty, Feed};
 use postgres::{Lease, Server};
 pub use refusals::RefusalRow;
 pub use reports::ReportRow;
-pub use rollouts::{RolloutRow, Turn};
+pub use rollouts::{Baseline, RolloutRow, Turn};
+pub use secret_holders::Holding;
 use tokio::sync::watch;
 use value::values;
 use writer::{Work, Writer};

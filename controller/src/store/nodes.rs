@@ -69,6 +69,14 @@ impl Db {
         self.all("SELECT * FROM nodes", values![]).await
     }
 
+    pub async fn has_enrolled_nodes(&mut self) -> Result<bool> {
+        self.one("SELECT COUNT(public_key) FROM nodes", values![]).await
+    }
+
+    pub async fn revoked_count(&mut self) -> Result<u64> {
+        self.one("SELECT COUNT(revoked_at) FROM nodes", values![]).await
+    }
+
     pub async fn census(&mut self) -> Result<Census> {
         let select = "SELECT name, address, revoked_at FROM nodes WHERE address IS NOT NULL OR revoked_at IS NOT NULL";
         let rows: Vec<(NodeName, Option<String>, Option<i64>)> = self.all(select, values![]).await?;
@@ -109,7 +117,8 @@ impl Db {
     }
 
     pub async fn delete_node(&mut self, name: &NodeName) -> Result<()> {
-        self.run("DELETE FROM nodes WHERE name = $1", values![name]).await
+        self.run("DELETE FROM nodes WHERE name = $1", values![name]).await?;
+        self.forget_printed(name.as_str()).await
     }
 
     pub async fn raise_revisions(&mut self, names: &[NodeName]) -> Result<()> {

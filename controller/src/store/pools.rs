@@ -14,11 +14,13 @@ impl Db {
 
     pub async fn put_pool(&mut self, name: &NodeName, seed: &[u8]) -> Result<()> {
         let upsert = "INSERT INTO pools VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET seed = $2";
-        self.run(upsert, values![name, seed]).await
+        self.run(upsert, values![name, seed]).await?;
+        self.forget_printed(name.as_str()).await
     }
 
     pub async fn delete_pool(&mut self, name: &str) -> Result<()> {
-        self.run("DELETE FROM pools WHERE name = $1", values![name]).await
+        self.run("DELETE FROM pools WHERE name = $1", values![name]).await?;
+        self.forget_printed(name).await
     }
 
     pub async fn lowest_free_name(&mut self, pool: &NodeName) -> Result<Option<NodeRow>> {

@@ -9,6 +9,7 @@ use prost::Message;
 use super::{Db, value::values};
 use crate::identity::NodeKey;
 
+#[derive(Clone, PartialEq)]
 pub struct ReportRow {
     pub report: Report,
     pub reported_at: i64,

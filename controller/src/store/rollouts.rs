@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use muster_proto::NodeName;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Db,
@@ -18,21 +19,37 @@ pub struct RolloutRow {
     /// The last that was let go, counted from 1.
     pub wave: u32,
     pub timeout: Duration,
+    pub settle: Option<Duration>,
     pub halted: Option<String>,
     pub turns: HashMap<NodeName, Turn>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Turn {
     pub wave: u32,
     /// What the node keeps until then.
     pub generation: u64,
     pub is_judged: bool,
+    pub baseline: Baseline,
+}
+
+/// What was wrong with a node before a change. Items are named as "STEP ITEM".
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Baseline {
+    pub failed: BTreeSet<String>,
+    pub waiting: BTreeSet<String>,
+    pub was_offline: bool,
 }
 
 impl RolloutRow {
     pub fn awaited_turn(&self, name: &NodeName) -> Option<&Turn> {
         self.turns.get(name).filter(|turn| turn.wave > self.wave)
+    }
+
+    /// The turn of a node that has been given the change, and must show that it is no worse for it.
+    pub fn judged_turn(&self, name: &str) -> Option<&Turn> {
+        self.turns.get(name).filter(|turn| turn.is_judged && turn.wave <= self.wave)
     }
 
     pub fn kept_generations(&self) -> BTreeSet<u64> {
@@ -46,16 +63,19 @@ impl RolloutRow {
 
 impl FromRow for Turn {
     fn read(row: &mut Row) -> Result<Self> {
-        Ok(Self { wave: row.take()?, generation: row.take()?, is_judged: row.take()? })
+        let (wave, generation, is_judged) = row.take()?;
+        Ok(Self { wave, generation, is_judged, baseline: serde_json::from_str(&row.take::<String>()?)? })
     }
 }
 
 impl Db {
     pub async fn rollout(&mut self) -> Result<Option<RolloutRow>> {
-        let row = self.optional("SELECT wave, timeout_seconds, halted FROM rollout", values![]).await?;
-        let Some((wave, timeout, halted)) = row else { return Ok(None) };
-        let turns = self.all("SELECT * FROM rollout_nodes", values![]).await?.into_iter().collect();
-        Ok(Some(RolloutRow { wave, timeout: Duration::from_secs(timeout), halted, turns }))
+        let row = self.optional("SELECT wave, timeout_seconds, settle_ms, halted FROM rollout", values![]).await?;
+        let Some(((wave, timeout), settle_ms, halted)): Option<(_, Option<u64>, _)> = row else { return Ok(None) };
+        let select = "SELECT name, wave, generation, is_judged, baseline FROM rollout_nodes";
+        let turns = self.all(select, values![]).await?.into_iter().collect();
+        let (timeout, settle) = (Duration::from_secs(timeout), settle_ms.map(Duration::from_millis));
+        Ok(Some(RolloutRow { wave, timeout, settle, halted, turns }))
     }
 
     /// The generation and the wave of a rollout that has not halted.
@@ -68,11 +88,14 @@ impl Db {
         self.script("DELETE FROM rollout; DELETE FROM rollout_nodes").await?;
         let mark = "UPDATE generations SET is_partial = $1 WHERE number = (SELECT generation FROM cluster)";
         self.run(mark, values![rollout.is_some()]).await?;
-        let Some(RolloutRow { wave, timeout, halted, turns }) = rollout else { return Ok(()) };
-        self.run("INSERT INTO rollout VALUES ($1, $2, $3)", values![wave, timeout.as_secs(), halted]).await?;
-        for (name, Turn { wave, generation, is_judged }) in turns {
-            let row = values![name, wave, generation, is_judged];
-            self.run("INSERT INTO rollout_nodes VALUES ($1, $2, $3, $4)", row).await?;
+        let Some(RolloutRow { wave, timeout, settle, halted, turns }) = rollout else { return Ok(()) };
+        let settle_ms = settle.map(|settle| u64::try_from(settle.as_millis())).transpose()?;
+        let insert = "INSERT INTO rollout (wave, timeout_seconds, settle_ms, halted) VALUES ($1, $2, $3, $4)";
+        self.run(insert, values![wave, timeout.as_secs(), settle_ms, halted]).await?;
+        for (name, Turn { wave, generation, is_judged, baseline }) in turns {
+            let insert =
+                "INSERT INTO rollout_nodes (name, wave, generation, is_judged, baseline) VALUES ($1, $2, $3, $4, $5)";
+            self.run(insert, values![name, wave, generation, is_judged, serde_json::to_string(baseline)?]).await?;
         }
         Ok(())
     }

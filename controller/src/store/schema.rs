@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{Db, value::values};
 
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 impl Db {
     /// 0 for a new database.

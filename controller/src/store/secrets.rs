@@ -20,6 +20,7 @@ impl Db {
     pub async fn put_secret(&mut self, name: &SecretName, sealed: &[u8], now: i64) -> Result<()> {
         let upsert =
             "INSERT INTO secrets VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET value = $2, changed_at = $3";
-        self.run(upsert, values![name, sealed, now]).await
+        self.run(upsert, values![name, sealed, now]).await?;
+        self.forget_holders(name.as_str()).await
     }
 }

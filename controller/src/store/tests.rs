@@ -83,14 +83,17 @@ async fn generations_and_waves(db: &mut Db) -> Result<()> {
     let row = db.cluster().await?;
     assert_eq!((row.paused, row.lost_time, row.rejected_account), (true, Some((5, 9)), Some(b"digest".into())));
     assert!(row.moved.is_some_and(|moved| moved.is_done));
-    db.add_generation(7, &source, "nul\0", 10).await?;
-    assert_eq!((db.source(7).await?, db.generations().await?), (source, vec![(7, 10, "nul\u{fffd}".into())]));
+    let generation = GenerationRow { number: 7, note: "nul\0".into(), repeats: Some(5), ..GenerationRow::default() };
+    db.add_generation(&generation, &source).await?;
+    let stored = db.generations().await?.remove(0);
+    assert_eq!((db.source(7).await?, &*stored.note, stored.repeats), (source, "nul\u{fffd}", Some(5)));
     assert!(!db.cluster().await?.paused);
 
-    let turns = [(name("n1"), Turn { wave: 2, generation: 6, is_judged: true })].into();
-    db.put_rollout(Some(&RolloutRow { wave: 1, timeout: Duration::from_secs(60), halted: None, turns })).await?;
+    let turns = [(name("n1"), Turn { wave: 2, generation: 6, is_judged: true, baseline: Baseline::default() })].into();
+    db.put_rollout(Some(&RolloutRow { wave: 1, timeout: Duration::from_secs(60), settle: None, halted: None, turns }))
+        .await?;
     assert_eq!(db.wave_under_way().await?, Some((7, 1)));
-    assert_eq!(db.partial_generations().await?, [7]);
+    assert!(db.generations().await?[0].is_partial);
     db.set_wave(1, Some("why")).await?;
     assert_eq!(db.wave_under_way().await?, None);
     assert_eq!(db.rollout().await?.unwrap().kept_generations(), [6].into());

@@ -122,6 +122,16 @@ impl Cluster {
         self.ok(&format!("wait {nodes} --timeout 2m")).map(drop)
     }
 
+    /// For agents that ran once, and are gone.
+    pub fn wait_even_offline(&self, nodes: &str) -> Result<()> {
+        self.wait(&format!("{nodes} --allow-offline"))
+    }
+
+    /// What a `wait` prints that must give up.
+    pub fn is_not_ready(&self, arguments: &str) -> Result<String> {
+        self.exits(1, &format!("wait {arguments} --timeout 1s"))
+    }
+
     pub fn set_secret(&self, name: &str, value: &str) -> Result<String> {
         self.command(&format!("secret set {name}"))?.input(value)?.text()
     }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use rustix::process::{Pid, Signal, kill_process};
 
 pub struct Process {
     child: Child,
@@ -21,6 +22,15 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Its connections stay open, as those of a machine that hangs do.
+    pub fn freeze(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::STOP)?)
+    }
+
+    pub fn thaw(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -99,11 +99,15 @@ impl RawNode {
     }
 
     pub async fn open(&self) -> Result<RawSession> {
+        self.open_with(Hello::default()).await
+    }
+
+    pub async fn open_with(&self, hello: Hello) -> Result<RawSession> {
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let mut client = NodeClient::new(self.connect().await?.0);
         let inbox = client.session(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
         let session = RawSession { outbox, inbox };
-        session.send(agent_message::Body::Hello(Hello::default()))?;
+        session.send(agent_message::Body::Hello(hello))?;
         Ok(session)
     }
 }

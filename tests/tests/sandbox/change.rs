@@ -1,41 +1,12 @@
-//! Changing a running cluster: plans, history, rollbacks and waves.
+//! Changing a running cluster: plans, history and rollbacks.
 
 use std::fs;
 
 use anyhow::Result;
-use muster_tests::sandbox::{Cluster, Machine, Process, assert_has, until};
+use muster_tests::sandbox::{Cluster, assert_has};
 use serde_json::json;
 
-fn six(files: &str) -> String {
-    format!("nodes: {{'n[1-6]': {{roles: [w]}}, idle: {{}}}}\nroles: {{w: {{files: {{{files}}}}}}}")
-}
-
-const OLD: &str = "/f: {content: old}";
-const NEW: &str = "/f: {content: new}";
-/// Fails on a machine that has a file at `/blocked`.
-const RISKY: &str = "/f: {content: new}, /blocked/g: {content: x}";
-
-struct Running {
-    cluster: Cluster,
-    machines: Vec<Machine>,
-    agents: Vec<Process>,
-    daemon: Option<Process>,
-}
-
-impl Running {
-    fn new() -> Result<Self> {
-        let cluster = Cluster::new(&six(OLD))?;
-        let daemon = Some(cluster.serve()?);
-        let machines = (1..=6).map(|number| cluster.machine(&format!("n{number}"))).collect::<Result<Vec<_>>>()?;
-        let agents = machines.iter().map(Machine::start).collect::<Result<_>>()?;
-        cluster.wait("@w")?;
-        Ok(Self { cluster, machines, agents, daemon })
-    }
-
-    fn contents(&self) -> Result<String> {
-        Ok(self.machines.iter().map(|machine| machine.read("/f")).collect::<Result<Vec<_>>>()?.join(" "))
-    }
-}
+use crate::running::{NEW, OLD, six};
 
 #[test]
 fn a_plan_folds_changes_hides_secrets_and_stores_nothing() -> Result<()> {
@@ -148,74 +119,6 @@ fn history_keeps_each_inventory_and_a_rollback_is_a_new_generation() -> Result<(
 }
 
 #[test]
-fn a_good_change_goes_out_in_waves_and_the_absent_get_it_last() -> Result<()> {
-    let mut running = Running::new()?;
-    running.agents.remove(0);
-    running.cluster.until("n1", "online", false)?;
-    running.cluster.write(&six(NEW))?;
-    let reply = running.cluster.json("apply muster.yaml --batch 40%")?;
-    assert_eq!(reply["rollout"], json!({"wave": 1, "waves": 4, "nodes": "n[2-3]", "halted": ""}));
-    assert_eq!(running.contents()?, "old new new new new new");
-    running.machines[0].converge()?;
-    running.cluster.wait("@w")
-}
-
-#[test]
-fn a_bad_change_halts_at_its_wave_and_is_rolled_back() -> Result<()> {
-    let running = Running::new()?;
-    let cluster = &running.cluster;
-    running.machines[2].write("/blocked", "")?;
-    cluster.write(&six(RISKY))?;
-    assert_has(&cluster.exits(1, "apply muster.yaml --batch 2")?, "halted at wave 2 of 3: n3 failed: files /blocked/g");
-    until("the wave has ended", || Ok(running.contents()? == "new new new new old old"))?;
-    assert_has(&cluster.ok("status")?, "stays ready on generation 1 until its wave");
-    assert_eq!(cluster.json("spec n5")?["files"]["/f"]["content"], "old");
-
-    // A machine that is rebuilt meanwhile is held back too.
-    cluster.ok("reset n6")?;
-    let rebuilt = cluster.machine("n6")?;
-    assert_has(&rebuilt.converge()?, "generation 1");
-    let untouched = fs::metadata(running.machines[4].path("/f"))?.modified()?;
-    cluster.ok("rollback")?;
-    cluster.wait("n[1-5]")?;
-    assert_eq!(running.contents()?, "old old old old old old");
-    assert_eq!(fs::metadata(running.machines[4].path("/f"))?.modified()?, untouched);
-    assert!(cluster.json("status")?["rollout"].is_null());
-    Ok(())
-}
-
-#[test]
-fn a_second_try_goes_to_the_broken_node_and_a_rollback_passes_over_both() -> Result<()> {
-    let running = Running::new()?;
-    let cluster = &running.cluster;
-    running.machines[1].write("/blocked", "")?;
-    cluster.write(&six(RISKY))?;
-    assert_has(&cluster.exits(1, "apply muster.yaml --batch 1")?, "wave 2 of 6: n2 failed");
-    cluster.write(&six(&RISKY.replace("new", "newer")))?;
-    assert_has(&cluster.exits(1, "apply muster.yaml --batch 1")?, "wave 1 of 6: n2 failed");
-    assert_eq!(cluster.ok("history")?.matches("did not reach every node").count(), 2);
-    assert_has(&cluster.exits(0, "rollback")?, "inventory of generation 1");
-    cluster.wait("@w")?;
-    assert_eq!(running.contents()?, "old old old old old old");
-    Ok(())
-}
-
-#[test]
-fn a_failed_node_that_is_offline_stays_failed_through_other_changes() -> Result<()> {
-    let cluster = Cluster::new(&six(RISKY))?;
-    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
-    machine.write("/blocked", "")?;
-    let agent = machine.start()?;
-    cluster.until("n1", "state", "failed")?;
-    drop(agent);
-    cluster.until("n1", "online", false)?;
-    cluster.apply(&six(RISKY).replace("idle", "other"))?;
-    assert_eq!(cluster.node("n1")?["state"], "failed");
-    assert_has(&cluster.ok("status --only offline")?, "generation 2: 1 failed\n");
-    Ok(())
-}
-
-#[test]
 fn a_plan_shows_each_different_value_and_names_those_that_it_cannot() -> Result<()> {
     let body = |cpu: &str, gpu: &str, line: &str| {
         format!(
@@ -259,39 +162,17 @@ fn an_apply_warns_of_nodes_that_it_shuts_out() -> Result<()> {
 }
 
 #[test]
-fn a_halt_outlasts_a_restart_and_the_same_file_resumes_it() -> Result<()> {
-    let mut running = Running::new()?;
-    running.machines[0].write("/blocked", "")?;
-    running.cluster.write(&six(RISKY))?;
-    running.cluster.exits(1, "apply muster.yaml --batch 1")?;
-    running.daemon = None;
-    running.daemon = Some(running.cluster.serve()?);
-    fs::remove_file(running.machines[0].path("/blocked"))?;
-    running.cluster.wait("n1")?;
-    running.cluster.until("n2", "online", true)?;
-    assert_eq!(running.contents()?, "new old old old old old");
-    assert_has(&running.cluster.exits(0, "apply muster.yaml --batch 1")?, "Every wave is done");
-    assert_eq!(running.contents()?, "new new new new new new");
+fn a_second_rollback_goes_further_back_and_only_a_number_returns_to_what_was_undone() -> Result<()> {
+    let value = |name: &str| six(&format!("/f: {{content: {name}}}"));
+    let cluster = Cluster::new(&value("first"))?;
+    cluster.apply(&value("second"))?;
+    cluster.apply(&value("bad"))?;
+    let after = |command| {
+        anyhow::Ok(cluster.ok(command).and_then(|_| cluster.json("spec n1"))?["files"]["/f"]["content"].clone())
+    };
+    assert_eq!([after("rollback")?, after("rollback")?], ["second", "first"]);
+    assert_has(&cluster.exits(2, "rollback")?, "was not rolled back");
+    assert_eq!(cluster.json("history")?["generations"][2]["rolled_back"], true);
+    assert_eq!([after("rollback 3")?, after("rollback")?], ["bad", "first"]);
     Ok(())
-}
-
-#[test]
-fn waves_go_on_after_a_restart_and_halt_for_a_node_that_never_answers() -> Result<()> {
-    let mut running = Running::new()?;
-    running.daemon = None;
-    running.agents.remove(3);
-    running.cluster.write(&six(NEW))?;
-    assert_has(
-        &running.cluster.exits(0, "apply muster.yaml --batch 2 --wave-timeout 25s")?,
-        "start when the controller does",
-    );
-    running.daemon = Some(running.cluster.serve()?);
-    until("the second wave is out", || Ok(running.contents()? == "new new new old old old"))?;
-    running.daemon = None;
-    running.daemon = Some(running.cluster.serve()?);
-    until("it halts", || Ok(running.cluster.ok("status")?.contains("n4 did not turn ready in 25s: offline")))?;
-    assert_eq!(running.contents()?, "new new new old old old");
-
-    running.cluster.ok("apply muster.yaml")?;
-    running.cluster.wait("n[5-6]")
 }

@@ -12,9 +12,14 @@ mod host_keys;
 mod isolation;
 mod limits;
 mod link;
+mod lost_time;
 mod pools;
+mod refusals;
+mod running;
 mod secrets;
 mod systemd;
+mod truth;
+mod waves;
 
 /// Two nodes with a file that names them.
 const PAIR: &str = r#"

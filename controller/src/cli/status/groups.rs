@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::HashSet};
 use indexmap::IndexMap;
 use muster_proto::v1::{NodeState, NodeStatus, RootCause};
 
-use crate::{nodeset, words};
+use crate::{clock, nodeset, words};
 
 /// What needs attention comes first.
 pub const ORDER: [NodeState; 5] =
@@ -36,6 +36,16 @@ pub fn culprit(RootCause { node, trouble, through }: &RootCause) -> String {
     format!("{between}{node}, which {trouble}")
 }
 
+/// All that is said of it is remembered.
+pub fn is_offline(node: &NodeStatus) -> bool {
+    !node.online && !matches!(node.state(), NodeState::Pending | NodeState::Revoked)
+}
+
+/// "last seen 5m ago".
+pub fn last_seen(time: &str) -> Option<String> {
+    Some(format!("last seen {} ago", words::age(clock::now() - words::seconds_of(time)?)))
+}
+
 fn cause(node: &NodeStatus) -> String {
     let is_settled = matches!(node.state(), NodeState::Ready | NodeState::Failed);
     match node.cause.as_str() {
@@ -44,6 +54,12 @@ fn cause(node: &NodeStatus) -> String {
         cause if is_settled && !node.online => format!("offline; {cause}"),
         cause => cause.to_owned(),
     }
+}
+
+/// The age of a group's oldest memory.
+fn remembered(nodes: &[&NodeStatus]) -> String {
+    let oldest = nodes.iter().filter_map(|node| node.last_seen_at.as_ref()).min();
+    oldest.and_then(|time| last_seen(time)).map(|age| format!(" ({age})")).unwrap_or_default()
 }
 
 /// One group for each state and cause. Within a state, roots come first, and then the largest.
@@ -58,7 +74,9 @@ pub fn exact<'a>(nodes: impl Iterator<Item = &'a NodeStatus> + Clone) -> Vec<Gro
     }
     let group = |((state, root, own, is_root), nodes): ((_, Option<String>, _, _), Vec<&'a NodeStatus>)| Group {
         state,
-        cause: root.map_or(own, |root| format!("{} for {root}", if nodes.len() == 1 { "waits" } else { "wait" })),
+        cause: root.map_or([own, remembered(&nodes)].concat(), |root| {
+            format!("{} for {root}", if nodes.len() == 1 { "waits" } else { "wait" })
+        }),
         is_root,
         nodes,
     };
@@ -112,6 +130,14 @@ pub fn counts<'a>(nodes: impl Iterator<Item = &'a NodeStatus> + Clone) -> Vec<(N
 
 /// "3 ready, 1 failed".
 pub fn tally<'a>(nodes: impl Iterator<Item = &'a NodeStatus> + Clone) -> String {
-    let list = words::list(counts(nodes).iter().map(|(state, count)| format!("{count} {}", state.word())));
-    if list.is_empty() { "no such nodes".into() } else { list }
+    let list = words::list(counts(nodes.clone()).iter().map(|(state, count)| format!("{count} {}", state.word())));
+    if list.is_empty() { "no such nodes".into() } else { list + &offline_tally(nodes) }
+}
+
+/// "; 2 offline", to follow a tally.
+pub fn offline_tally<'a>(nodes: impl Iterator<Item = &'a NodeStatus>) -> String {
+    match nodes.filter(|node| is_offline(node)).count() {
+        0 => String::new(),
+        count => format!("; {count} offline"),
+    }
 }

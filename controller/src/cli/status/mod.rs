@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
-use muster_proto::v1::{ClusterStatus, NodeState, Selection, StatusRequest};
+use muster_proto::v1::{ClusterStatus, Selection, StatusRequest};
 pub use picture::{Picture, abbreviated};
 
 use super::{
@@ -57,15 +57,14 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
         selection = by_role;
     } else if !roles.is_empty() {
         // Only the controller can tell a misspelt role from one that these nodes lack.
-        let request = StatusRequest { selection: Some(by_role), without_steps: true, unless_version: None };
+        let request = StatusRequest { selection: Some(by_role), without_steps: true, ..Default::default() };
         target.call(async |client| client.get_status(request).await).await?;
     }
     let request =
-        StatusRequest { selection: Some(selection), unless_version: None, without_steps: output == Output::Text };
+        StatusRequest { selection: Some(selection), without_steps: output == Output::Text, ..Default::default() };
     let narrow = |mut status: ClusterStatus| {
         status.nodes.retain(|node| {
-            let is_offline = !node.online && !matches!(node.state(), NodeState::Pending | NodeState::Revoked);
-            let is_in = |state: &String| state == node.state().word() || state == "offline" && is_offline;
+            let is_in = |state: &String| state == node.state().word() || state == "offline" && groups::is_offline(node);
             let has = |role: &String| role == "all" || node.roles.contains(role);
             (only.is_empty() || only.iter().any(is_in)) && (roles.is_empty() || roles.iter().any(has))
         });

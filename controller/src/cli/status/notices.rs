@@ -43,13 +43,18 @@ pub fn describe_pool(pool: &PoolStatus) -> String {
 pub fn caveat(status: &ClusterStatus) -> Option<String> {
     let node = &status.moved_to;
     if !node.is_empty() {
-        Some(format!(
+        return Some(format!(
             "The controller has moved to {node}, and this copy is frozen. Use `muster --controller ssh://{node}`."
-        ))
-    } else if status.paused {
-        let stopped = if status.serving { "" } else { "It is not running: `muster serve` starts it. " };
-        Some(format!("The controller is paused after a restore. {stopped}`muster apply` resumes it."))
-    } else {
-        (!status.serving).then(|| "The controller is not running. `muster serve` starts it.".into())
+        ));
     }
+    let ClusterStatus { fault, unreadable, .. } = status;
+    let caveats = [
+        (!fault.is_empty()).then(|| format!("The controller needs attention, since {fault}.")),
+        (!unreadable.is_empty())
+            .then(|| format!("Nodes keep what they have until the next apply, since {unreadable}.")),
+        status.paused.then(|| "The controller is paused after a restore. `muster apply` resumes it.".into()),
+        (!status.serving)
+            .then(|| format!("The controller is not running: {}.", words::how_to_start(&status.start_command))),
+    ];
+    caveats.into_iter().flatten().reduce(|all, next| format!("{all} {next}"))
 }

@@ -52,7 +52,7 @@ impl Picture {
     /// How far these have come, and what holds up the rest.
     pub fn progress<'a>(self, nodes: impl Iterator<Item = &'a NodeStatus> + Clone) -> String {
         let heading = self.heading("waiting: ", nodes.clone());
-        let late = groups::exact(nodes.filter(|node| node.state() != NodeState::Ready));
+        let late = groups::exact(nodes.filter(|node| node.state() != NodeState::Ready || !node.online));
         let rows = if self.screen.is_terminal() { self.rows(late, self.screen.rows(&heading)) } else { String::new() };
         heading + &rows
     }
@@ -71,7 +71,8 @@ impl Picture {
             let cell = if self.screen.has_colour || *state == NodeState::Ready { "━" } else { "╌" };
             paint(state, cell.repeat(1 + count * shared / total))
         };
-        format!("{title}{tally}\n{}\n", counts.iter().map(stretch).collect::<String>())
+        let offline = self.screen.paint(node_style(NodeState::Converging), groups::offline_tally(nodes));
+        format!("{title}{tally}{offline}\n{}\n", counts.iter().map(stretch).collect::<String>())
     }
 
     /// One row for each group, in what `taken` leaves of the screen.

@@ -50,7 +50,7 @@ impl Cluster {
     pub async fn doctor(self: &Arc<Self>, agents: &Agents) -> Result<Checkup> {
         self.require_here()?;
         let inventory = self.inventory();
-        let last_applied = self.store.read().await?.generations().await?.last().map_or(0, |(_, time, _)| *time);
+        let last_applied = self.store.read().await?.generations().await?.last().map_or(0, |last| last.applied_at);
         let (addresses, clock, directory) =
             tokio::join!(self.check_addresses(), machine::clock(clock::now(), last_applied), self.check_directory());
         let mut findings = [vec![self.check_daemon()], addresses, vec![clock], directory].concat();
@@ -76,7 +76,7 @@ impl Cluster {
 
     fn check_daemon(&self) -> Finding {
         match self.serving {
-            None => Warn.of("controller", "not running; `muster serve` starts it"),
+            None => Warn.of("controller", format!("not running; {}", self.how_to_start())),
             Some(_) if self.world().paused => {
                 Warn.of("controller", "paused after a restore; `muster apply` resumes it")
             }

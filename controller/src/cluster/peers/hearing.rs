@@ -30,7 +30,7 @@ pub fn gist(report: &Report) -> Report {
 
 fn online(stream: NodeStream) -> Result<(NodeName, Online)> {
     let key = NodeKey::from_bytes(&stream.key).context("a key in the news is malformed")?;
-    Ok((stream.name.parse()?, Online { key, fault: stream.fault }))
+    Ok((stream.name.parse()?, Online { key, fault: stream.fault, has_reported: stream.has_reported }))
 }
 
 impl Cluster {
@@ -98,7 +98,7 @@ impl Cluster {
     fn hear_of_event(self: &Arc<Self>, kind: &str) {
         let is = |kinds: &[Kind]| kinds.iter().any(|known| known.word() == kind);
         self.store.note_foreign_commit();
-        if is(&[Kind::Apply, Kind::Rollout, Kind::Reset, Kind::Revoke, Kind::Forget]) {
+        if is(&[Kind::Apply, Kind::Rollout, Kind::Reset, Kind::Revoke, Kind::Forget, Kind::Restore]) {
             let cluster = self.clone();
             tokio::spawn(async move { cluster.reload().await.unwrap_or_else(|_| cluster.world_is_stale.notify_one()) });
         }

@@ -62,7 +62,15 @@ impl Cluster {
 
     /// With several controllers, the apply that an operator has just made may not have been heard of here yet.
     pub async fn catch_up(&self) -> Result<()> {
-        if self.store.is_shared() && self.store.read().await?.cluster().await?.generation != self.world().generation {
+        if !self.store.is_shared() {
+            return Ok(());
+        }
+        let (mut db, world) = (self.store.read().await?, self.world());
+        let (row, revoked) = (db.cluster().await?, db.revoked_count().await?);
+        drop(db);
+        if (row.generation, row.paused, revoked)
+            != (world.generation, world.paused, world.resolver.census.revoked.len() as u64)
+        {
             self.reload().await?;
         }
         Ok(())

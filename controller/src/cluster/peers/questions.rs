@@ -51,6 +51,14 @@ impl Cluster {
         Box::pin(self.ask(host, name, false, PROBE_TIMEOUT)).await.has_answered
     }
 
+    pub(in crate::cluster) async fn answers_anywhere(&self, name: &NodeName) -> bool {
+        match (self.presence.live(name), self.presence.host_elsewhere(name, None)) {
+            (Some(live), _) => live.answers().await,
+            (None, Some(host)) => self.ask(host, name, false, PROBE_TIMEOUT).await.has_answered,
+            (None, None) => false,
+        }
+    }
+
     pub(in crate::cluster) async fn log_from(&self, host: u32, name: &NodeName) -> Option<Log> {
         self.ask(host, name, true, logs::PATIENCE).await.log
     }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use muster_proto::{
     NodeName,
     spec::AgentUpgrade,
@@ -24,7 +24,6 @@ use crate::{
     agents::{ARCHITECTURES, Agents},
     audit::{Actor, Kind},
     clock,
-    failure::refusal,
     sync::lock,
 };
 
@@ -34,9 +33,7 @@ impl Cluster {
     pub async fn upgrade_agents(&self, actor: &Actor, selection: &Selection) -> Result<Outcome> {
         self.require_here()?;
         let names = Selected::explicit(&self.inventory(), selection)?.names(|_| true);
-        if self.serving.is_none() {
-            bail!(refusal("only a running controller can upgrade agents; start it with `muster serve`"));
-        }
+        self.require_daemon("upgrade agents")?;
         let (online, offline): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| self.presence.is_online(name));
         self.record(actor.did(Kind::UpgradeAgents, fold(&online), "")).await?;
         let mut waves = lock(&self.upgrades);

@@ -1,6 +1,6 @@
 //! `users` and `groups`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use muster_proto::{
     AbsolutePath, LocalName, SecretName, StepName,
@@ -10,6 +10,7 @@ use muster_proto::{
 use super::{RoleReader, files::checked};
 use crate::{
     inventory::{
+        edition::Edition,
         problem::Position,
         reader::{Keys, Read},
         sections::read_key,
@@ -48,7 +49,7 @@ pub struct Accounts {
     pub ids: Vec<Id>,
 }
 
-pub fn read(r: &RoleReader<'_>, config: &Yaml) -> Accounts {
+pub fn read<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Accounts {
     let mut accounts = Accounts::default();
     for (name, at, yaml) in r.entries(config.get("groups"), "`groups`").filter(|(.., yaml)| !yaml.is_null()) {
         let gid = r.fields(yaml, &GROUP).and_then(|group| read_id(r, r.required(group, "gid", GROUP.of)?));
@@ -57,14 +58,41 @@ pub fn read(r: &RoleReader<'_>, config: &Yaml) -> Accounts {
             accounts.groups.insert(name, Group { gid });
         }
     }
+    let mut removed = removed_from_sets(r, config);
     for (set, at, yaml) in r.entries(config.get("users"), "`users`").filter(|(.., yaml)| !yaml.is_null()) {
-        read_set(r, config, set, at, yaml, &mut accounts);
+        read_set(r, config, (set, &removed.remove(set).unwrap_or_default()), at, yaml, &mut accounts);
     }
     accounts
 }
 
-/// The users of one key, who differ only in name, number and home.
-fn read_set(r: &RoleReader<'_>, config: &Yaml, set: &str, at: Position, yaml: &Yaml, all: &mut Accounts) -> Option<()> {
+/// For each key of `users`, the names that a null has taken out of it. A null removes the key that is spelt the same
+/// way, and if there is none, its names from the keys of its own role and of those beneath.
+fn removed_from_sets<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> HashMap<&'a str, HashSet<String>> {
+    let mut sets = HashMap::<_, HashSet<_>>::new();
+    let layers: Vec<_> = r.node.map_or(vec![config], |node| node.profile.layers.iter().map(|(_, it)| it).collect());
+    for users in layers.iter().filter_map(|layer| layer.get("users")).filter(|_| r.edition() >= Edition::Second) {
+        let Some(entries) = users.as_map() else { continue };
+        let (nulls, given): (Vec<_>, Vec<_>) = entries.iter().partition(|(_, entry)| entry.value.is_null());
+        given.iter().for_each(|(key, _)| _ = sets.entry(&***key).or_default());
+        for (key, _) in nulls {
+            if sets.remove(&**key).is_none() {
+                let names = nodeset::expand(key).unwrap_or_default();
+                sets.values_mut().for_each(|removed| removed.extend(names.iter().cloned()));
+            }
+        }
+    }
+    sets
+}
+
+/// The users of one key, who differ only in name, number and home. Those that are removed leave their numbers unused.
+fn read_set(
+    r: &RoleReader<'_>,
+    config: &Yaml,
+    (set, removed): (&str, &HashSet<String>),
+    at: Position,
+    yaml: &Yaml,
+    all: &mut Accounts,
+) -> Option<()> {
     let names = nodeset::expand(set).map_err(|why| r.report(at, why)).ok()?;
     if names.len() + all.users.len() > MAX_USERS {
         return r.fail(at, format!("a node can have at most {MAX_USERS} local users; use a `directory` for more"));
@@ -73,11 +101,11 @@ fn read_set(r: &RoleReader<'_>, config: &Yaml, set: &str, at: Position, yaml: &Y
     let first = read_user(r, config, r.fields(yaml, &USER)?, names.len());
     if let Some(node) = r.waits_for.take() {
         let hold = |name| Hold { step: StepName::Accounts, item: format!("{}{name}", User::ITEM), node: node.clone() };
-        r.held.borrow_mut().extend(names.iter().map(hold));
+        r.held.borrow_mut().extend(names.iter().filter(|name| !removed.contains(name.as_str())).map(hold));
         return None;
     }
     let first = first?;
-    for (name, uid) in names.into_iter().zip(first.uid..) {
+    for (name, uid) in names.into_iter().zip(first.uid..).filter(|(name, _)| !removed.contains(name.as_str())) {
         if r.inventory().admin.as_ref().is_some_and(|admin| admin.user.as_str() == name.as_str()) {
             return r.fail(at, format!("{name} is the `admin` account, which is set up there"));
         }

@@ -27,8 +27,8 @@ pub use access::read as read_access;
 
 pub use accounts::{Id, read as read_accounts};
 use muster_proto::{
-    NodeName, Spec, StepName,
-    spec::{Content, Hold, Part, Rule, Ssh},
+    AbsolutePath, NodeName, Spec, StepName,
+    spec::{Content, Disk, Hold, Part, Rule, Ssh},
 };
 
 use super::{
@@ -108,7 +108,7 @@ impl<'a> RoleReader<'a> {
         let repositories =
             r.unless_held(StepName::Packages, "", || Some(packages::read_repositories(r, config.get("repositories"))));
         let directory = r.step(StepName::Directory, config, directory::read);
-        let disks = r.items(StepName::Disks, config, |_, yaml| storage::read_disk(r, yaml));
+        let disks = r.disks(config);
         let exports = r.items(StepName::Exports, config, |_, yaml| storage::read_export(r, yaml));
         let mounts = r.items(StepName::Mounts, config, |path, yaml| storage::read_mount(r, path, yaml));
         let files = r.items(StepName::Files, config, |_, yaml| files::read(r, yaml));
@@ -158,6 +158,10 @@ impl<'a> RoleReader<'a> {
             held: self.held.take(),
         };
         Some(Resolved { spec, access, needs: self.needs.take(), reads_census: self.reads_census.get() })
+    }
+
+    pub fn disks(&self, config: &Yaml) -> BTreeMap<AbsolutePath, Disk> {
+        self.items(StepName::Disks, config, |_, yaml| storage::read_disk(self, yaml))
     }
 
     pub fn inventory(&self) -> &'a Inventory {

@@ -120,12 +120,17 @@ impl Templates {
 
     pub fn render(&self, template: &Template, yaml: &Yaml, scope: Scope) -> Result<Rendered, TemplateError> {
         let refuses_null = scope.inventory.edition >= Edition::Second;
-        let (context, probe) = scope.into_context();
+        let (context, probe) = scope.clone().into_context();
         let mut output = Bounded(Vec::new());
         let compiled = self.environment.get_template(&template.name);
         if let Err(error) =
             compiled.and_then(|compiled| compiled.render_captured_to(context.clone(), &mut output).map(drop))
         {
+            // Such as `roles.head[0]`, with the head revoked. The item stays as it is until there is one again.
+            if let Some(revoked) = probe.left_out() {
+                let whole = self.render(template, yaml, Scope { thinned: Arc::default(), ..scope })?;
+                return Ok(Rendered { waits_for: Some(revoked), ..whole });
+            }
             let message = match error.kind() {
                 ErrorKind::UndefinedError => probe.explain_undefined().unwrap_or_else(|| describe(&error)),
                 ErrorKind::OutOfFuel => format!("this template takes more than {FUEL} steps"),

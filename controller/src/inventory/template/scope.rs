@@ -14,6 +14,7 @@ use muster_proto::NodeName;
 use crate::{
     inventory::{
         Census, Inventory,
+        resolve::ThinnedRoles,
         yaml::{self, Untyped, Yaml},
     },
     spelling,
@@ -23,9 +24,11 @@ use crate::{
 /// Stands in for an address that is not known yet, so that the rest of the template is still checked.
 const STAND_IN_ADDRESS: &str = "192.0.2.0";
 
+#[derive(Clone)]
 pub struct Scope {
     pub inventory: Inventory,
     pub census: Arc<Census>,
+    pub thinned: Arc<ThinnedRoles>,
     /// The index of the node that is being rendered.
     pub node: usize,
     /// Whether other nodes will use the result too.
@@ -36,6 +39,7 @@ pub struct Scope {
 pub struct Probe {
     scope: Scope,
     waits_for: OnceLock<NodeName>,
+    left_out: OnceLock<NodeName>,
     reads_census: AtomicBool,
     last_miss: Mutex<Option<(View, String)>>,
     last_null: Mutex<Option<String>>,
@@ -46,6 +50,7 @@ impl Scope {
         let probe = Probe {
             scope: self,
             waits_for: OnceLock::new(),
+            left_out: OnceLock::new(),
             reads_census: false.into(),
             last_miss: Mutex::default(),
             last_null: Mutex::default(),
@@ -68,6 +73,11 @@ enum View {
 impl Probe {
     pub fn waits_for(&self) -> Option<NodeName> {
         self.waits_for.get().cloned()
+    }
+
+    /// A revoked node that a role which was read would have listed.
+    pub fn left_out(&self) -> Option<NodeName> {
+        self.left_out.get().cloned()
     }
 
     pub fn reads_census(&self) -> bool {
@@ -101,6 +111,11 @@ impl Probe {
     }
 
     fn members(&self, role: &str) -> &[usize] {
+        self.reads_census.store(true, Ordering::Relaxed);
+        if let Some((trusted, revoked)) = self.scope.thinned.get(role) {
+            self.left_out.get_or_init(|| revoked.clone());
+            return trusted;
+        }
         self.scope.inventory.roles.get(role).map_or(&[], |role| &role.members)
     }
 
