@@ -98,7 +98,10 @@ async fn admit(cluster: &Cluster, peer: &Peer, method: &str) -> Result<Actor> {
 }
 
 async fn call(api: OperatorApi, limit: usize, request: Request<Body>) -> Response<Body> {
-    if let Err(error) = api.cluster.catch_up().await {
+    // The doctor reports on a database that is down.
+    if !request.uri().path().ends_with("/Doctor")
+        && let Err(error) = api.cluster.catch_up().await
+    {
         return to_status(error).into_http();
     }
     let Ok(response) =

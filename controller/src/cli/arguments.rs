@@ -146,10 +146,7 @@ pub enum Command {
     Import(import::Options),
     /// Write the whole state to one encrypted file
     #[command(after_help = "The passphrase comes from a prompt, or from MUSTER_BACKUP_PASSPHRASE.")]
-    Backup {
-        /// Where to write it. An earlier backup there is replaced
-        file: PathBuf,
-    },
+    Backup(super::backup::Options),
     /// Make new state from a backup. The controller is paused until the next apply
     #[command(after_help = "The passphrase comes from a prompt, or from MUSTER_BACKUP_PASSPHRASE.")]
     Restore {

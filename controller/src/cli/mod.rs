@@ -110,7 +110,7 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Schema => output::print(include_str!("../../../packaging/inventory.schema.json")),
         Command::Terraform(command) => terraform::run(target, command).await,
         Command::Import(options) => import::run(&options, output),
-        Command::Backup { file } => backup::backup(target, &file).await,
+        Command::Backup(options) => backup::backup(target, &options).await,
         Command::Restore { file } => backup::restore(target.local("restore")?, &file).await,
         Command::Demo(options) => demo::run(options).await,
         Command::ManPages { directory } => Arguments::write_man_pages(&directory),

@@ -2,6 +2,7 @@
 
 mod apply;
 mod assignment;
+mod backups;
 mod callers;
 mod causes;
 mod chores;
@@ -46,6 +47,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+pub use backups::Proven;
 pub use callers::Caller;
 pub use moving::SshRoute;
 use muster_proto::v1::{ApplyReply, ApplyRequest};
@@ -58,7 +60,7 @@ use crate::{
     failure::refusal,
     identity::{ClusterKeys, MasterKey, random_bytes},
     inventory::Inventory,
-    state::{DATABASE, MASTER_KEY, write_private},
+    state::{DATABASE, KeyFile, MASTER_KEY, write_private},
     store::{Duty, Move, Store},
 };
 
@@ -79,6 +81,7 @@ pub struct Cluster {
     directory: PathBuf,
     store: Store,
     master_key: MasterKey,
+    key_file: KeyFile,
     pub keys: ClusterKeys,
     serving: Option<Serving>,
     world: watch::Sender<Arc<World>>,
@@ -147,6 +150,7 @@ impl Cluster {
             presence: presence::Presence::new(grace, store.is_shared()),
             store,
             master_key,
+            key_file: KeyFile::in_directory(directory)?,
             serving,
             world: watch::Sender::new(Arc::new(world)),
             reloading: Mutex::default(),
@@ -165,6 +169,7 @@ impl Cluster {
     }
 
     pub async fn close(&self) {
+        self.key_file.repair(&self.master_key);
         self.store.close().await;
     }
 
