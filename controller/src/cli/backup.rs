@@ -1,31 +1,44 @@
 //! `muster backup` and `muster restore`.
 
 use std::{
+    collections::HashSet,
     env, fs,
     io::{self, IsTerminal},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use age::secrecy::SecretString;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use muster_proto::v1::Nothing;
 
 use super::{Target, output};
 use crate::{
-    cluster::Cluster,
-    failure::bad_input,
-    state::{StateDir, archive},
+    cluster::{Cluster, Proven},
+    failure::{bad_input, refusal},
+    state::{BackupFile, StateDir, archive},
     words,
 };
 
 const PASSPHRASE: &str = "MUSTER_BACKUP_PASSPHRASE";
+const SHORTEST_PASSPHRASE: usize = 12;
+const FEWEST_DIFFERENT_CHARACTERS: usize = 6;
 
-pub async fn backup(target: &Target, file: &Path) -> Result<()> {
-    let name = file.display();
-    if fs::metadata(file).is_ok_and(|found| !found.is_file() || found.len() > 0 && !archive::is_encrypted(file)) {
-        bail!(bad_input(format!("{name} exists, and is not an earlier backup")));
-    }
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to write it. An earlier backup of this cluster, under the same passphrase, is replaced
+    file: PathBuf,
+    /// Back up the out-of-date copy that `deploy` left behind
+    #[arg(long)]
+    frozen: bool,
+}
+
+pub async fn backup(target: &Target, Options { file, frozen }: &Options) -> Result<()> {
+    let (name, place) = (file.display().to_string(), BackupFile::open(file)?);
     let passphrase = passphrase(true)?;
+    let earlier = match &place.earlier {
+        Some(encrypted) => Some(open_earlier(encrypted, &passphrase, &name).await?),
+        None => None,
+    };
     let take = target.with(async |client| {
         let (mut chunks, mut snapshot) = (client.snapshot(Nothing {}).await?.into_inner(), Vec::new());
         while let Some(chunk) = chunks.message().await? {
@@ -34,19 +47,32 @@ pub async fn backup(target: &Target, file: &Path) -> Result<()> {
         Ok(snapshot)
     });
     let snapshot = take.await?;
-    // An earlier backup of this name stays until the new one is whole.
+    let proven = Proven::open(&snapshot).await.with_context(|| format!("check the new backup; {name} is untouched"))?;
+    if let Some(node) = proven.moved_to().filter(|_| !frozen) {
+        bail!(refusal(format!(
+            "this copy was frozen when the controller moved to {node}; use `muster --controller ssh://{node}`, \
+             or add --frozen if that machine is lost and you have no backup"
+        )));
+    }
+    if let Some(earlier) = earlier {
+        proven.require_successor_of(&earlier, &name)?;
+    }
     let write = || {
-        let directory = std::path::absolute(file)?.parent().context("it has no directory")?.to_owned();
-        fs::metadata(&directory)?;
-        let mut new = tempfile::NamedTempFile::new_in(&directory)?;
-        archive::encrypt(&snapshot, passphrase, &mut new)?;
-        new.as_file().sync_all()?;
-        new.persist(file)?;
-        anyhow::Ok(fs::File::open(directory)?.sync_all()?)
+        let encrypted = archive::encrypt(&snapshot, passphrase.clone())?;
+        let opens = archive::decrypt(&encrypted, passphrase).is_ok_and(|opened| opened == snapshot);
+        ensure!(opens, "it does not decrypt to what was encrypted");
+        place.write(&encrypted)
     };
     write().with_context(|| format!("write {name}"))?;
     output::note(format_args!("Wrote {name}. With its passphrase, it opens the whole cluster."));
     Ok(())
+}
+
+async fn open_earlier(encrypted: &[u8], passphrase: &SecretString, name: &str) -> Result<Proven> {
+    let opened = async { Proven::open(&archive::decrypt(encrypted, passphrase.clone())?).await }.await;
+    opened.map_err(|error| {
+        bad_input(format!("{name} exists, and does not open as an earlier backup: {error:#}; choose another name"))
+    })
 }
 
 pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
@@ -87,6 +113,13 @@ fn passphrase(is_new: bool) -> Result<SecretString> {
     };
     if typed.is_empty() {
         bail!(bad_input("the passphrase is empty"));
+    }
+    let different = typed.chars().collect::<HashSet<_>>().len();
+    if is_new && (typed.chars().count() < SHORTEST_PASSPHRASE || different < FEWEST_DIFFERENT_CHARACTERS) {
+        bail!(bad_input(format!(
+            "the passphrase is too easy to guess; use at least {SHORTEST_PASSPHRASE} characters, \
+             {FEWEST_DIFFERENT_CHARACTERS} of them different"
+        )));
     }
     Ok(typed.into())
 }

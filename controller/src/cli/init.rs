@@ -1,7 +1,7 @@
 //! `muster init`.
 
 use std::{
-    fs::OpenOptions,
+    fs::{self, OpenOptions},
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
@@ -28,7 +28,10 @@ pub fn run(Options { file }: &Options) -> Result<()> {
     match OpenOptions::new().write(true).create_new(true).open(file) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(bad_input(format!("{name} exists already"))),
         opened => {
-            opened.and_then(|mut file| file.write_all(STARTER.as_bytes())).with_context(|| format!("write {name}"))?
+            // Half a file would be in the way of the next try.
+            let fill =
+                |mut new: fs::File| new.write_all(STARTER.as_bytes()).inspect_err(|_| drop(fs::remove_file(file)));
+            opened.and_then(fill).with_context(|| format!("write {name}"))?
         }
     }
     output::note(format_args!("Wrote {name}. Edit it, then run `muster apply {name} --create`."));

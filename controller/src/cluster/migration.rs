@@ -39,8 +39,13 @@ impl Cluster {
         if !embedded.exists() {
             return Self::attach(directory, url).await;
         }
-        let store = Store::open(&embedded).await?;
+        let former = directory.join(FORMER_DATABASE);
+        if former.symlink_metadata().is_ok() {
+            bail!(refusal(format!("{} is left from an earlier move; move it elsewhere first", former.display())));
+        }
+        let (master_key, store) = (read_master_key(directory)?, Store::open(&embedded).await?);
         let ours = store.read().await?.cluster().await?;
+        master_key.open(KEYS_LABEL, &ours.sealed_keys)?;
         if let Some(moved) = ours.moved {
             bail!(refusal(format!("the controller has moved to {}; run this there", moved.node)));
         }
@@ -58,7 +63,7 @@ impl Cluster {
         store_url(directory, url)?;
         store.checkpoint().await?;
         store.close().await;
-        fs::rename(&embedded, directory.join(FORMER_DATABASE))?;
+        fs::rename(&embedded, &former).with_context(|| format!("write {}; run this again", former.display()))?;
         Ok(fs::File::open(directory)?.sync_all()?)
     }
 

@@ -5,13 +5,13 @@ use std::{fs, path::Path, sync::Arc};
 use anyhow::{Context, Result, bail};
 use muster_proto::{AccountName, Endpoint, NodeName, Secret};
 
-use super::{Cluster, compute, selection::find_node};
+use super::{Cluster, compute, host_keys::owner_name, selection::find_node};
 use crate::{
     audit::{Actor, Deed, Kind},
     clock,
     failure::bad_input,
     identity::ssh,
-    state::{DATABASE, MASTER_KEY, archive, write_private},
+    state::{DATABASE, MASTER_KEY, SNAPSHOT, archive, write_private},
     store::Move,
 };
 
@@ -28,24 +28,29 @@ pub struct SshRoute {
     /// The port that nodes expect the controller on.
     pub port: u16,
     pub moved: Option<Move>,
+    pub is_paused: bool,
+    /// A new machine could enrol as the node.
+    pub is_armed: bool,
 }
 
 impl Cluster {
-    /// The whole state at one instant, as an archive that holds its key in the clear.
+    /// The whole state at one instant, as an archive that holds its key in the clear. That is the key in memory, which
+    /// is known to open the database.
     pub async fn snapshot(self: &Arc<Self>, deed: Deed) -> Result<Vec<u8>> {
+        self.key_file.repair(&self.master_key);
         self.record(deed).await?;
         let cluster = self.clone();
         let task = async move {
             let _alone = cluster.operating.lock().await;
-            let (copy, taken_at) = (cluster.directory.join("snapshot.db"), clock::now());
+            let (copy, taken_at) = (cluster.directory.join(SNAPSHOT), clock::now());
             let _ = fs::remove_file(&copy);
             write_private(&copy, &[])?;
             let copied = cluster.store.copy_to(&copy).await;
-            let key = cluster.directory.join(MASTER_KEY);
+            let key = cluster.master_key.expose().to_vec();
             compute(move || {
                 let database = copied.and_then(|()| Ok(fs::read(&copy)?));
                 fs::remove_file(&copy)?;
-                archive::pack(&[(MASTER_KEY, &fs::read(key)?), (DATABASE, &database?)], taken_at)
+                archive::pack(&[(MASTER_KEY, &key), (DATABASE, &database?)], taken_at)
             })
             .await
         };
@@ -54,7 +59,9 @@ impl Cluster {
 
     /// Unpacks a snapshot into an empty directory and proves that it opens. A backup leaves the controller paused.
     pub async fn receive(directory: &Path, snapshot: &[u8], is_backup: bool) -> Result<(NodeName, u64, i64)> {
-        let taken_at = archive::unpack(snapshot, directory).map_err(|error| bad_input(format!("{error:#}")))?;
+        let parts = archive::Parts::read(snapshot).map_err(|error| bad_input(format!("{error:#}")))?;
+        parts.write_to(directory)?;
+        let taken_at = parts.taken_at;
         let cluster = Self::open(directory, None).await?;
         let write = cluster.store.write(move |db| {
             Box::pin(async move {
@@ -70,6 +77,11 @@ impl Cluster {
         cluster.store.checkpoint().await?;
         cluster.close().await;
         Ok((cluster.inventory().cluster.clone(), cluster.world().generation, taken_at))
+    }
+
+    /// As `sha256sum` prints it. It tells whether another copy of the state has the same key.
+    pub fn master_key_digest(&self) -> String {
+        crate::words::sha256(self.master_key.expose())
     }
 
     pub async fn record_move(&self, node: &NodeName, is_done: bool) -> Result<()> {
@@ -90,8 +102,17 @@ impl Cluster {
             )));
         };
         let admin = inventory.admin.as_ref().ok_or_else(|| bad_input("the inventory needs `admin`, to log in as"))?;
-        let seed =
-            self.store.read().await?.token_seed(name).await?.context("a pool's member cannot host the controller")?;
+        let mut db = self.store.read().await?;
+        let seed = db.token_seed(name).await?.context("a pool's member cannot host the controller")?;
+        let standing = db.node(name).await?.context("a node has no row")?.standing;
+        let mut uncertified = vec![self.keys.first_boot_key(name, &seed)?];
+        // Commands follow the apply that ends a pause just as the agent puts these in place, ahead of their certificates.
+        if world.paused
+            && let Some(row) = db.host_keys(&owner_name(node, &world.resolver.access(node).host_keys)).await?
+        {
+            uncertified.extend(self.open_host_keys(&row, false)?);
+        }
+        let uncertified = uncertified.iter().map(|key| Ok(format!("{name} {}\n", ssh::public_text(key)?)));
         Ok(SshRoute {
             node: name.clone(),
             address: node.public_ip.or(node.ip).map_or_else(|| inventory.fqdn(node), |ip| ip.to_string()),
@@ -99,9 +120,11 @@ impl Cluster {
             user: admin.user.clone(),
             private_key: Secret::new(ssh::private_text(&self.keys.deploy_key)?),
             trust_ca: format!("@cert-authority {name} {}\n", ssh::public_text(&self.keys.ssh_ca.key)?),
-            trust_first_boot: format!("{name} {}\n", ssh::public_text(&self.keys.first_boot_key(name, &seed)?)?),
+            trust_first_boot: uncertified.collect::<Result<_>>()?,
             port: endpoint.port,
             moved: world.moved.clone(),
+            is_paused: world.paused,
+            is_armed: standing.armed_at.is_some() && standing.key.is_none() && standing.revoked_at.is_none(),
         })
     }
 }

@@ -3,27 +3,35 @@
 use anyhow::{Context, Result, anyhow};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 
-pub struct MasterKey(RandomizedNonceKey);
+pub struct MasterKey {
+    cipher: RandomizedNonceKey,
+    bytes: Vec<u8>,
+}
 
 impl MasterKey {
     pub const BYTES: usize = 32;
 
     pub fn new(bytes: &[u8]) -> Result<Self> {
         RandomizedNonceKey::new(&AES_256_GCM, bytes)
-            .map(Self)
+            .map(|cipher| Self { cipher, bytes: bytes.to_vec() })
             .map_err(|_| anyhow!("it is not {} bytes long", Self::BYTES))
+    }
+
+    /// For a backup, and for writing the key's file again.
+    pub fn expose(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The label says what the value is, so that one row's value cannot be passed off as another's.
     pub fn seal(&self, label: &str, value: &[u8]) -> Result<Vec<u8>> {
         let mut sealed = value.to_vec();
-        let nonce = self.0.seal_in_place_append_tag(Aad::from(label), &mut sealed).context("encrypt")?;
+        let nonce = self.cipher.seal_in_place_append_tag(Aad::from(label), &mut sealed).context("encrypt")?;
         Ok([nonce.as_ref().as_slice(), &sealed].concat())
     }
 
     pub fn open(&self, label: &str, sealed: &[u8]) -> Result<Vec<u8>> {
         let opened = sealed.split_first_chunk::<NONCE_LEN>().and_then(|(nonce, rest)| {
-            self.0
+            self.cipher
                 .open_in_place(Nonce::from(nonce), Aad::from(label), &mut rest.to_vec())
                 .ok()
                 .map(|value| value.to_vec())

@@ -1,12 +1,12 @@
 //! A whole state as one tar file, and that file under a passphrase in the `age` format.
 
 use std::{
-    io::{Read, Write},
+    io::{self, Read, Write},
     path::Path,
 };
 
 use age::{DecryptError, Decryptor, Encryptor, scrypt, secrecy::SecretString};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{DATABASE, MASTER_KEY, write_private};
 use crate::failure::bad_input;
@@ -27,29 +27,42 @@ pub fn pack(entries: &[(&str, &[u8])], taken_at: i64) -> Result<Vec<u8>> {
     Ok(archive.into_inner()?)
 }
 
-/// Writes the state's two files into an empty directory, and returns when they were taken.
-pub fn unpack(archive: &[u8], directory: &Path) -> Result<i64> {
-    let mut taken_at = 0;
-    for entry in tar::Archive::new(archive).entries()? {
-        let mut entry = entry?;
-        let name = [MASTER_KEY, DATABASE].into_iter().find(|name| *entry.path_bytes() == *name.as_bytes());
-        let name = name.context("it holds a file that this Muster does not know")?;
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 == entry.size(), "it is cut short");
-        write_private(&directory.join(name), &bytes)?;
-        taken_at = entry.header().mtime()?.try_into()?;
-    }
-    ensure!([MASTER_KEY, DATABASE].iter().all(|name| directory.join(name).exists()), "it is not a Muster state");
-    Ok(taken_at)
+/// What the archive of a state holds.
+pub struct Parts {
+    pub master_key: Vec<u8>,
+    pub database: Vec<u8>,
+    pub taken_at: i64,
 }
 
-pub fn encrypt(archive: &[u8], passphrase: SecretString, file: impl Write) -> Result<()> {
+impl Parts {
+    pub fn read(archive: &[u8]) -> Result<Self> {
+        let (mut files, mut taken_at) = ([(MASTER_KEY, None), (DATABASE, None)], 0);
+        for entry in tar::Archive::new(archive).entries()? {
+            let mut entry = entry?;
+            let file = files.iter_mut().find(|(name, _)| *entry.path_bytes() == *name.as_bytes());
+            let (name, content) = file.context("it holds a file that this Muster does not know")?;
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 == entry.size(), "it is cut short");
+            ensure!(content.replace(bytes).is_none(), "it holds {name} twice");
+            taken_at = entry.header().mtime()?.try_into()?;
+        }
+        let [(_, Some(master_key)), (_, Some(database))] = files else { bail!("it is not a Muster state") };
+        Ok(Self { master_key, database, taken_at })
+    }
+
+    pub fn write_to(&self, directory: &Path) -> Result<()> {
+        write_private(&directory.join(MASTER_KEY), &self.master_key)?;
+        write_private(&directory.join(DATABASE), &self.database)
+    }
+}
+
+pub fn encrypt(archive: &[u8], passphrase: SecretString) -> Result<Vec<u8>> {
     let mut recipient = scrypt::Recipient::new(passphrase);
     recipient.set_work_factor(WORK_FACTOR);
-    let mut writer = Encryptor::with_recipients(std::iter::once(&recipient as _))?.wrap_output(file)?;
+    let mut writer = Encryptor::with_recipients(std::iter::once(&recipient as _))?.wrap_output(Vec::new())?;
     writer.write_all(archive)?;
-    Ok(writer.finish().map(drop)?)
+    Ok(writer.finish()?)
 }
 
 /// Returns nothing until the whole file has proved intact.
@@ -67,13 +80,17 @@ pub fn decrypt(file: &[u8], passphrase: SecretString) -> Result<Vec<u8>> {
     Ok(archive)
 }
 
-pub fn is_encrypted(path: &Path) -> bool {
-    std::fs::File::open(path).is_ok_and(|file| Decryptor::new(file).is_ok())
+pub fn is_encrypted(path: &Path) -> io::Result<bool> {
+    Ok(Decryptor::new(std::fs::File::open(path)?).is_ok())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn unpack(archive: &[u8], directory: &Path) -> Result<()> {
+        Parts::read(archive)?.write_to(directory)
+    }
 
     #[test]
     fn no_entry_of_a_backup_leaves_the_directory() {

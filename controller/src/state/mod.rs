@@ -1,18 +1,26 @@
 //! A state directory: the database, the key that it is sealed under, and the socket of a daemon that has it open.
 
 pub mod archive;
+mod backup_file;
+mod bastion;
+mod creation;
+mod key_file;
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
+    fs::{self, File, OpenOptions, Permissions, TryLockError},
     io::{self, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown},
+        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
+pub use backup_file::BackupFile;
+pub use bastion::Bastion;
+pub use key_file::KeyFile;
+use tempfile::NamedTempFile;
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::failure::bad_input;
@@ -25,7 +33,8 @@ pub const DATABASE_URL: &str = "database.url";
 pub const FORMER_DATABASE: &str = "muster.db.migrated";
 pub const MASTER_KEY: &str = "master.key";
 const SOCKET: &str = "operator.sock";
-const STAGING: &str = "staging";
+/// A copy of the database, while a snapshot is taken.
+pub const SNAPSHOT: &str = "muster.db.partial";
 
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
@@ -56,7 +65,10 @@ impl StateDir {
             return Ok(());
         }
         let remedy = match self.0.join(MASTER_KEY).exists() {
-            true => "to join a cluster on PostgreSQL, set MUSTER_DATABASE and run `muster serve`",
+            true => {
+                "put muster.db back, or `muster restore` a backup; to join a cluster on PostgreSQL, \
+                 set MUSTER_DATABASE and run `muster serve`"
+            }
             false => "name the right directory with --state, or start a new cluster with `muster apply FILE --create`",
         };
         bail!(bad_input(format!("{} holds no Muster state; {remedy}", self.0.display())))
@@ -83,45 +95,12 @@ impl StateDir {
         }
     }
 
-    /// Makes new state, all or nothing: `fill` writes it to a directory of its own. `None` if there is state already.
-    pub async fn create<T>(&self, fill: impl AsyncFnOnce(&Path) -> Result<T>) -> Result<Option<T>> {
-        let is_new = !self.0.exists();
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
-        made.with_context(|| format!("make {}", self.0.display()))?;
-        let lock = loop {
-            let lock = self.try_lock()?;
-            match lock {
-                _ if self.holds_state()? => return Ok(None),
-                Some(lock) => break lock,
-                None => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
-            }
-        };
-        let staging = self.0.join(STAGING);
-        let result = async {
-            self.require_empty()?;
-            let _ = fs::remove_dir_all(&staging);
-            DirBuilder::new().mode(0o700).create(&staging).with_context(|| format!("make {}", staging.display()))?;
-            let value = fill(&staging).await?;
-            lock.adopt(&staging).with_context(|| format!("write {}", self.0.display()))?;
-            Ok(Some(value))
-        }
-        .await;
-        let _ = fs::remove_dir_all(&staging);
-        if result.is_err() && is_new {
-            let _ = fs::remove_dir(&self.0);
-        }
-        result
-    }
-
-    /// The directory is made private, which must not happen to one that has another use.
-    fn require_empty(&self) -> Result<()> {
-        let is_leftover = |name: &str| [STAGING, MASTER_KEY, ".gitignore", "lost+found"].contains(&name);
-        for entry in fs::read_dir(&self.0)? {
-            if !entry?.file_name().to_str().is_some_and(is_leftover) {
-                bail!(bad_input(format!("{} holds other files; give Muster a directory of its own", self.0.display())));
-            }
-        }
-        Ok(())
+    /// Whether a state directory has, or may come to have, a file of its own at this path.
+    fn reserves(path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_own =
+            name.starts_with(DATABASE) || [MASTER_KEY, DATABASE_URL, SOCKET, bastion::BASTION].contains(&&*name);
+        is_own && Self(path.with_file_name(".")).holds_state().unwrap_or(false)
     }
 
     fn open(&self) -> Result<File> {
@@ -138,19 +117,6 @@ impl Lock {
             fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
         };
         listen().with_context(|| format!("listen on {}", self.dir.0.join(SOCKET).display()))
-    }
-
-    /// The database goes last, since state exists from the moment that it does.
-    fn adopt(&self, staging: &Path) -> io::Result<()> {
-        self.handle.set_permissions(Permissions::from_mode(0o700))?;
-        fs::write(self.dir.0.join(".gitignore"), "*\n")?;
-        for name in [MASTER_KEY, DATABASE] {
-            // Root may make the state that the service's own user is to serve.
-            lchown(staging.join(name), Some(self.handle.metadata()?.uid()), None)?;
-            fs::rename(staging.join(name), self.dir.0.join(name))?;
-            self.handle.sync_all()?;
-        }
-        Ok(())
     }
 }
 
@@ -172,13 +138,18 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
 /// As `write_private`, but it may replace a file, all or nothing. What root writes goes to the directory's owner.
 pub fn replace_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let replace = || {
-        let directory = File::open(path.with_file_name("."))?;
-        let mut new = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
-        fchown(&new, Some(directory.metadata()?.uid()), None)?;
-        new.write_all(bytes)?;
-        new.as_file().sync_all()?;
-        new.persist(path)?;
-        directory.sync_all()
+        stage_private(path, bytes)?.persist(path)?;
+        File::open(path.with_file_name("."))?.sync_all()
     };
     replace().with_context(|| format!("write {}", path.display()))
+}
+
+/// A file beside `path`, on disk and ready to take its place.
+fn stage_private(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let directory = path.with_file_name(".");
+    let mut new = NamedTempFile::new_in(&directory)?;
+    fchown(&new, Some(fs::metadata(directory)?.uid()), None)?;
+    new.write_all(bytes)?;
+    new.as_file().sync_all()?;
+    Ok(new)
 }

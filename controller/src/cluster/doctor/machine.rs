@@ -37,7 +37,9 @@ pub fn files(limit: u64, nodes: u64) -> Finding {
 }
 
 pub fn disk(directory: &Path) -> Result<Finding> {
-    Ok(judge_space(free_bytes(directory)?, fs::metadata(directory.join(DATABASE))?.len()))
+    let database = directory.join(DATABASE);
+    let used = fs::metadata(&database).with_context(|| format!("look at {}", database.display()))?.len();
+    Ok(judge_space(free_bytes(directory)?, used))
 }
 
 fn judge_space(free: u64, used: u64) -> Finding {

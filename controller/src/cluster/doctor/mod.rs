@@ -1,5 +1,6 @@
 //! `muster doctor`: looks at what the controller depends on, from where it runs.
 
+mod files;
 pub mod machine;
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
@@ -46,32 +47,44 @@ impl Verdict {
     }
 }
 
+/// A check that cannot be made has failed, and the others still count.
+fn or_failure(check: &str, outcome: Result<Finding>) -> Finding {
+    outcome.unwrap_or_else(|error| Fail.of(check, format!("{error:#}")))
+}
+
 impl Cluster {
     pub async fn doctor(self: &Arc<Self>, agents: &Agents) -> Result<Checkup> {
         self.require_here()?;
-        let inventory = self.inventory();
-        let last_applied = self.store.read().await?.generations().await?.last().map_or(0, |(_, time, _)| *time);
-        let (addresses, clock, directory) =
-            tokio::join!(self.check_addresses(), machine::clock(clock::now(), last_applied), self.check_directory());
+        let last_applied = async {
+            self.catch_up().await?;
+            anyhow::Ok(self.store.read().await?.generations().await?.last().map_or(0, |(_, time, _)| *time))
+        };
+        let last_applied = last_applied.await;
+        let (addresses, clock, directory) = tokio::join!(
+            self.check_addresses(),
+            machine::clock(clock::now(), *last_applied.as_ref().unwrap_or(&0)),
+            async { if last_applied.is_ok() { self.check_directory().await } else { Vec::new() } }
+        );
         let mut findings = [vec![self.check_daemon()], addresses, vec![clock], directory].concat();
-        findings.extend(self.check_agents(agents).await?);
+        let store = match last_applied {
+            Ok(_) => {
+                let agents = self.check_agents(agents).await;
+                findings.extend(agents.unwrap_or_else(|error| vec![or_failure("agent", Err(error))]));
+                findings.push(or_failure("secrets", self.check_secrets().await));
+                self.check_store().await
+            }
+            Err(error) => {
+                findings.extend(["directory", "agent", "secrets"].map(|check| Skip.of(check, "needs the database")));
+                Err(error)
+            }
+        };
         findings.extend([
-            self.check_secrets().await?,
-            machine::files(machine::file_limit(), inventory.nodes.len() as u64),
-            self.check_store().await?,
-            machine::privacy(&self.directory)?,
+            machine::files(machine::file_limit(), self.inventory().nodes.len() as u64),
+            or_failure("database", store),
+            self.check_key(),
+            or_failure("state", machine::privacy(&self.directory)),
         ]);
         Ok(Checkup { findings })
-    }
-
-    async fn check_store(&self) -> Result<Finding> {
-        let Some(url) = self.store.url() else { return machine::disk(&self.directory) };
-        let detail = format!("{url}; controllers that serve it: {}", self.store.member_count().await?);
-        Ok(match self.store.admits_everyone().await? {
-            true => Warn
-                .of("database", detail + "; any account may connect, so run REVOKE CONNECT ON DATABASE … FROM PUBLIC"),
-            false => Good.of("database", detail),
-        })
     }
 
     fn check_daemon(&self) -> Finding {
