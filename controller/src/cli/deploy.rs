@@ -8,22 +8,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     arguments::duration,
     connection::{Reached, reach},
     output::note,
-    ssh::{Ssh, muster_as_service, quoted},
+    ssh::{Ssh, amend, is_certified, muster_as_service, quoted},
     systemd,
 };
 use crate::{
     agents::{Agents, SYSTEM_AGENTS},
     audit::{Actor, Kind},
     clock,
-    cluster::Cluster,
+    cluster::{Cluster, SshRoute},
     failure::{bad_input, refusal},
-    state::{DATABASE, DATABASE_URL, SYSTEM_STATE, StateDir, archive},
+    state::{Bastion, DATABASE, DATABASE_URL, MASTER_KEY, SYSTEM_STATE, StateDir, archive},
     words,
 };
 
@@ -36,7 +36,7 @@ const DROP_INS: &str = "/etc/systemd/system/muster.service.d";
 pub struct Options {
     /// A node that `controller.addresses` names
     node: String,
-    /// Where to reach it [default: its public_ip, or else its ip]
+    /// Where to reach it [default: where it was last deployed, or its public_ip, or else its ip]
     #[arg(long, value_name = "HOST")]
     address: Option<String>,
     /// A `muster` that runs on the node [default: this program]
@@ -60,40 +60,47 @@ pub async fn run(state: &StateDir, options: Options) -> Result<()> {
         );
     }
     let cluster = Cluster::open(state.path(), None).await?;
-    let result = deploy(&cluster, &options).await;
+    let result = deploy(&cluster, state, &options).await;
     cluster.close().await;
     result
 }
 
-async fn deploy(cluster: &Arc<Cluster>, options: &Options) -> Result<()> {
+async fn deploy(cluster: &Arc<Cluster>, state: &StateDir, options: &Options) -> Result<()> {
     let mut route = cluster.ssh_route(&options.node).await?;
-    route.address = options.address.clone().unwrap_or(route.address);
+    let mut bastion = if route.moved.is_some() { Bastion::load(state)? } else { Bastion::default() };
+    bastion.address = options.address.clone().or(bastion.address);
+    amend(&mut route, &bastion);
     let node = &route.node;
     if route.moved.as_ref().is_some_and(|moved| moved.node != node.as_str()) {
         cluster.require_here()?;
     }
     let is_done = route.moved.as_ref().is_some_and(|moved| moved.is_done);
     let programs = programs(options, route.port)?;
-    // The first-boot key is trusted here alone, since an interruption may have come before the agent replaced it.
+    // The first-boot key is trusted here, since an interruption may have come before the agent replaced it.
     let ssh = Ssh::along(&route, true)?;
 
     note(format_args!("Reaching {node} at {}", route.address));
     let paths: Vec<_> = programs.iter().map(|(path, _)| path.as_str()).collect();
     let look = format!(
-        "sudo -n sh -c 'sha256sum {} 2>/dev/null; if [ -e {SYSTEM_STATE}/{DATABASE} ] || [ -e {SYSTEM_STATE}/{DATABASE_URL} ]; then echo has-state; fi; if [ -e {PACKAGED_UNIT} ]; then echo has-package; fi'",
+        "sudo -n sh -c 'sha256sum {} {SYSTEM_STATE}/{MASTER_KEY} 2>/dev/null; if [ -e {SYSTEM_STATE}/{DATABASE} ] || [ -e {SYSTEM_STATE}/{DATABASE_URL} ]; then echo has-state; fi; if [ -e {PACKAGED_UNIT} ]; then echo has-package; fi'",
         paths.join(" ")
     );
-    let found = persist(&ssh, &look, options.timeout).await.with_context(|| {
+    let found = persist(options.timeout, async || ssh.run(&look, &[]).await).await.with_context(|| {
         format!("{node} did not answer in {}; see --address and --timeout", humantime::format_duration(options.timeout))
     })?;
     let has_state = found.contains("has-state");
-    match (has_state, &route.moved) {
-        (true, None) => bail!(refusal(format!("{node} holds a controller's state already, in {SYSTEM_STATE}"))),
-        (false, Some(_)) if is_done => bail!(refusal(format!(
-            "{node} has lost its state, and this copy is out of date; `muster restore` a backup, and deploy that"
-        ))),
-        _ => {}
+    let key = found.lines().find_map(|line| line.strip_suffix(&format!("  {SYSTEM_STATE}/{MASTER_KEY}")));
+    require_room(&route, has_state, key.map(|digest| digest == cluster.master_key_digest()))?;
+    if route.is_paused && !is_done {
+        bastion.has_first_boot_key = !is_certified(&route).await?;
+        if bastion.has_first_boot_key && !route.is_armed && route.moved.is_none() {
+            bail!(refusal(format!(
+                "{node} shows no certified host key, and a new machine could not enrol under its name; \
+                 if it is new, run `muster reset {node}` first"
+            )));
+        }
     }
+    bastion.store(state)?;
     if found.contains("has-package") {
         note("Using the package that is installed there");
         let listen = format!("[Service]\nEnvironment=MUSTER_LISTEN=:{}\n", route.port);
@@ -111,20 +118,72 @@ async fn deploy(cluster: &Arc<Cluster>, options: &Options) -> Result<()> {
         if !has_state {
             note("Moving the state");
             let snapshot = cluster.snapshot(Actor::here().did(Kind::Deploy, node, "")).await?;
+            // The programs may be there from before, and the directory moved aside.
+            ssh.run(&format!("sudo -n install -d -m 700 -o muster -g muster {SYSTEM_STATE}"), &[]).await?;
             ssh.run(&muster_as_service("receive-state"), &snapshot).await?;
         }
         cluster.record_move(node, true).await?;
     }
     note("Starting the controller");
     let start = "sudo -n sh -c 'systemctl daemon-reload && systemctl enable muster && systemctl restart muster'";
-    persist(&ssh, start, options.timeout).await.with_context(|| format!("see `journalctl -u muster` on {node}"))?;
+    let started = persist(options.timeout, async || ssh.run(start, &[]).await).await;
+    started.with_context(|| format!("see `journalctl -u muster` on {node}"))?;
     note(format_args!("Waiting for {node} to enrol with it"));
-    let certified = persist(&Ssh::along(&route, false)?, "true", options.timeout).await;
-    certified.with_context(|| {
-        format!("{node} has not taken its host keys; see `journalctl -u muster -u muster-agent` there")
-    })?;
+    let logs = "see `journalctl -u muster -u muster-agent` there";
+    if bastion.has_first_boot_key && !is_certified(&route).await? {
+        let enrolled = persist(options.timeout, async || require_online(&ssh, &route).await).await;
+        enrolled.with_context(|| format!("{node} has not enrolled; {logs}"))?;
+        ssh.run(&open_port(route.port), &[]).await.with_context(|| format!("open port {} in firewalld", route.port))?;
+    } else {
+        let strict = Ssh::along(&route, false)?;
+        let certified = persist(options.timeout, async || strict.run("true", &[]).await).await;
+        certified.with_context(|| format!("{node} has not taken its host keys; {logs}"))?;
+        Bastion { has_first_boot_key: false, ..bastion }.store(state)?;
+    }
     note(format_args!("The controller now runs on {node}. Reach it with `muster --controller ssh://{node}`."));
+    if route.is_paused && !is_done {
+        note("It is paused after a restore, until the next `muster apply`.");
+    }
     Ok(())
+}
+
+/// Refuses a node whose state directory holds anything but what this copy sent there. `key_is_ours` is `None` if the
+/// node has no master key.
+fn require_room(route: &SshRoute, has_state: bool, key_is_ours: Option<bool>) -> Result<()> {
+    let node = &route.node;
+    let make_room = "stop its service and move that directory aside";
+    let why = match (has_state, key_is_ours, &route.moved) {
+        (true, _, None) => {
+            format!("{node} holds a controller's state already, in {SYSTEM_STATE}; to replace it, {make_room}")
+        }
+        // A restart would end a daemon that may have the only copy of the key.
+        (true, None | Some(false), Some(_)) => format!(
+            "the state on {node} is another cluster's, or its {MASTER_KEY} is damaged; \
+             see `muster --controller ssh://{node} doctor`"
+        ),
+        (false, _, Some(moved)) if moved.is_done => {
+            format!(
+                "{node} has lost its state, and this copy is out of date; `muster restore` a backup, and deploy that"
+            )
+        }
+        (false, Some(false), _) => format!("{node} holds another {MASTER_KEY}, in {SYSTEM_STATE}; {make_room}"),
+        _ => return Ok(()),
+    };
+    Err(refusal(why))
+}
+
+async fn require_online(ssh: &Ssh, route: &SshRoute) -> Result<()> {
+    let shown = ssh.run(&muster_as_service(&format!("show {} -o json", route.node)), &[]).await?;
+    // A login script may print first.
+    let shown: serde_json::Value = serde_json::from_str(shown.find("{\n").map_or(&shown, |start| &shown[start..]))?;
+    ensure!(shown["online"] == true, "{}", muster_proto::plain_text(shown["cause"].as_str().unwrap_or("offline"), 200));
+    Ok(())
+}
+
+/// The agent opens the port once it has a spec, but nodes must report before the pause ends. This lasts only until the
+/// agent reloads firewalld.
+fn open_port(port: u16) -> String {
+    format!("sudo -n sh -c 'if firewall-cmd --state >/dev/null 2>&1; then firewall-cmd --add-port={port}/tcp; fi'")
 }
 
 /// Each file, with the place that the install script gives it.
@@ -149,10 +208,10 @@ fn programs(options: &Options, port: u16) -> Result<Vec<(String, Vec<u8>)>> {
 }
 
 /// A machine that is booting, or changing its host keys, refuses in many ways. So every failure is tried again.
-async fn persist(ssh: &Ssh, command: &str, timeout: Duration) -> Result<String> {
+async fn persist<T>(timeout: Duration, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + timeout;
     loop {
-        match ssh.run(command, &[]).await {
+        match attempt().await {
             Err(error) if Instant::now() < deadline && !error.is::<io::Error>() => {
                 tokio::time::sleep(Duration::from_secs(2)).await
             }

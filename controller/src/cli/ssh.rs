@@ -16,7 +16,7 @@ pub use crate::export::ssh::quoted;
 use crate::{
     cluster::{Cluster, SshRoute},
     failure::bad_input,
-    state::{SYSTEM_STATE, StateDir, write_private},
+    state::{Bastion, SYSTEM_STATE, StateDir, write_private},
 };
 
 /// `muster` on the bastion, as the user that owns its state. sudo's own path may lack /usr/local/bin.
@@ -66,8 +66,9 @@ impl Ssh {
         };
         let host = authority.host().trim_matches(['[', ']']);
         let user = authority.as_str().rsplit_once('@').map(|(user, _)| user);
-        let mut ssh = match deployed_route(state, host).await.filter(|_| user.is_none()) {
-            Some(route) => Self::along(&route, false)?,
+        let own = if user.is_none() { Self::to_bastion(state, host, authority.port_u16()).await? } else { None };
+        let mut ssh = match own {
+            Some(ssh) => ssh,
             None => Self {
                 options: user.iter().map(|user| format!("User={user}")).collect(),
                 host: host.into(),
@@ -81,6 +82,25 @@ impl Ssh {
             path => format!("muster --state {} relay", quoted(path)),
         };
         Ok((ssh, command))
+    }
+
+    /// `None` unless `state` is a copy that `deploy` left behind, and `host` a node for its controller.
+    async fn to_bastion(state: &StateDir, host: &str, port: Option<u16>) -> Result<Option<Self>> {
+        let Ok(Reached::Files(_lock)) = reach(state).await else { return Ok(None) };
+        let Some(mut route) = deployed_route(state, host).await else { return Ok(None) };
+        if route.moved.as_ref().is_some_and(|moved| moved.node != route.node.as_str()) {
+            return Self::along(&route, false).map(Some);
+        }
+        let mut bastion = Bastion::load(state)?;
+        amend(&mut route, &bastion);
+        let has_new_port = port.is_some() && port != route.ssh_port;
+        route.ssh_port = port.or(route.ssh_port);
+        if (has_new_port || bastion.has_first_boot_key) && is_certified(&route).await? {
+            // Whoever reads the user data has the first-boot key, so it is never trusted again.
+            bastion = Bastion { ssh_port: route.ssh_port, has_first_boot_key: false, ..bastion };
+            bastion.store(state)?;
+        }
+        Self::along(&route, bastion.has_first_boot_key).map(Some)
     }
 
     pub fn spawn(&self, command: &str) -> Result<Child> {
@@ -113,8 +133,20 @@ impl Ssh {
     }
 }
 
+pub fn amend(route: &mut SshRoute, bastion: &Bastion) {
+    if let Some(address) = &bastion.address {
+        route.address.clone_from(address);
+    }
+    route.ssh_port = bastion.ssh_port.or(route.ssh_port);
+}
+
+/// Whether the node answers with a host key that the cluster's CA has signed.
+pub async fn is_certified(route: &SshRoute) -> Result<bool> {
+    Ok(Ssh::along(route, false)?.run("true", &[]).await.is_ok())
+}
+
+/// The caller holds the directory's lock.
 async fn deployed_route(state: &StateDir, host: &str) -> Option<SshRoute> {
-    let Reached::Files(_lock) = reach(state).await.ok()? else { return None };
     let cluster = Cluster::open(state.path(), None).await.ok()?;
     let route = cluster.ssh_route(host).await;
     cluster.close().await;
