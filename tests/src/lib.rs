@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod lab;
+pub mod manual;
 pub mod programs;
 pub mod sandbox;
 pub mod swarm;

@@ -1,4 +1,5 @@
 //! `muster deploy` onto a bastion that enforces SELinux, has firewalld and no semanage, and takes SSH on another port.
+//! The bastion is then destroyed, and the manual's steps bring the cluster back on a new one.
 
 use std::fs;
 
@@ -6,6 +7,7 @@ use anyhow::{Result, ensure};
 use muster_tests::command::{Run, eventually};
 use muster_tests::lab::cluster::{self, ADMIN, CLIENT, SERVER};
 use muster_tests::lab::{Lab, Machine, PATIENCE, repository, ssh, stage, timeout_option};
+use muster_tests::manual::Section;
 
 #[test]
 #[ignore = "needs the lab: run make test-long as root"]
@@ -48,9 +50,46 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
             let script =
                 r"test ! -e /usr/lib/systemd/systemd-timesyncd; chronyc -n -c sources | grep '^\^,\*,10.77.0.1,'";
             eventually("chrony keeps the time", PATIENCE, || sudo(lab, &SERVER, 2223, script))?;
-            remote(lab, "login1:2223", &["wait", &timeout_option()])
-        })
+            remote(lab, "login1", &["wait", &timeout_option()])
+        })?;
+        stage("the bastion is destroyed, and comes back from a backup", || replace_bastion(lab))
     })
+}
+
+fn replace_bastion(lab: &Lab) -> Result<()> {
+    let [backup] = Section::recovery("Making a backup")?.blocks()?;
+    let [prepare, deploy] =
+        Section::recovery("A lost bastion")?.blocks()?.map(|text| text.replace("head1", CLIENT.name));
+    let [resume] = Section::recovery("Resuming")?.blocks()?;
+    let (file, mut shell) = (lab.controller().inventory_file(), lab.controller().shell());
+    let inventory = fs::read_to_string(&file)?;
+    let write = |word| {
+        fs::write(&file, inventory.replace("{all: {", &format!("{{all: {{files: {{/etc/word: {{content: {word}}}}}, ")))
+    };
+    let word_on = |machine| sudo(lab, machine, 2223, "cat /etc/word");
+    let boot_id = || sudo(lab, &SERVER, 2223, "cat /proc/sys/kernel/random/boot_id");
+    shell.run(&format!("export MUSTER_CONTROLLER=ssh://login1\n{backup}"))?;
+    write("later")?;
+    shell.run("muster apply muster.yaml; muster wait")?;
+    let boot = boot_id()?;
+    lab.vm(&CLIENT).destroy()?;
+    fs::remove_dir_all(lab.path("state"))?;
+
+    shell.run(&prepare)?;
+    let user_data = fs::read_to_string(lab.path("login1.yaml"))?;
+    lab.vm(&CLIENT).launch(&cluster::guest(&CLIENT)?.with_aes(), &user_data, 0, &[])?;
+    // An emulated boot can outlast the ten minutes that `deploy` waits.
+    eventually("the new bastion has booted", PATIENCE, || sudo(lab, &CLIENT, 2223, "true"))?;
+    shell.run(&deploy)?;
+    shell.until_online(&[CLIENT.name, SERVER.name], PATIENCE)?;
+    ensure!(word_on(&SERVER)? == "later", "the node was rolled back");
+    write("resumed")?;
+    shell.run(&resume)?;
+    ensure!([word_on(&CLIENT)?, word_on(&SERVER)?] == ["resumed"; 2], "a node lacks the last change");
+    ensure!(boot_id()? == boot, "the node did not keep running");
+    let left_open = sudo(lab, &CLIENT, 2223, "firewall-cmd --list-ports")?;
+    ensure!(!left_open.contains("7443"), "what deploy opened for the pause is still open");
+    Ok(())
 }
 
 fn inventory(lab: &Lab, port: u16) -> Result<String> {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::network::HOST_ADDRESS;
 use super::{CONTAINER_PATIENCE, Lab, script, ssh};
 use crate::command::{Run, eventually};
+use crate::manual::Shell;
 use crate::programs;
 
 const DAEMON: &str = "controller";
@@ -40,6 +41,16 @@ impl<'a> Controller<'a> {
         let mut command = self.lab.network().command(self.program()?);
         command.env_remove("MUSTER_CONTROLLER").arg("--state").arg(self.state()).args(arguments);
         Ok(command)
+    }
+
+    /// For the manual's commands. It starts in the lab's directory, beside the state and the inventory.
+    pub fn shell(&self) -> Shell<'a> {
+        let lab = self.lab;
+        Shell::new(move || {
+            let mut sh = lab.network().command("sh");
+            sh.current_dir(lab.path(""));
+            sh
+        })
     }
 
     pub fn text(&self, arguments: &[&str]) -> Result<String> {

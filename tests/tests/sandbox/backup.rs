@@ -1,10 +1,11 @@
 //! Backups, and the paused controller that a restore makes.
 
-use std::fs;
+use std::{fs, os::unix::fs::symlink, process::Command};
 
 use anyhow::Result;
 use muster_tests::{
     command::{Run, printed},
+    programs,
     sandbox::{Cluster, assert_has, until},
 };
 
@@ -36,6 +37,193 @@ fn a_wrong_passphrase_or_a_damaged_file_changes_nothing() -> Result<()> {
     assert!(!cluster.path("new").exists());
     cluster.ok("--state new restore backup.age")?;
     assert_eq!(cluster.ok("--state new user-data n1")?, cluster.ok("user-data n1")?);
+    Ok(())
+}
+
+fn encrypted(passphrase: &str, bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut recipient = age::scrypt::Recipient::new(passphrase.into());
+    recipient.set_work_factor(10);
+    Ok(age::encrypt(&recipient, bytes)?)
+}
+
+/// What a command prints, which must end with this status and leave the file as it is.
+fn spares(cluster: &Cluster, file: &str, code: i32, command: &mut Command) -> Result<String> {
+    let (before, output) = (fs::read(cluster.path(file))?, command.outcome()?);
+    assert_eq!(output.status.code(), Some(code), "{}", printed(&output));
+    assert!(fs::read(cluster.path(file))? == before, "{file} has changed");
+    Ok(printed(&output))
+}
+
+#[test]
+fn a_backup_replaces_only_an_earlier_one_of_the_same_cluster() -> Result<()> {
+    let cluster = Cluster::new(PAIR)?;
+    let refused = |code, state: &str, passphrase: &str| {
+        let mut backup = cluster.command(&format!("--state {state} backup kept.age"))?;
+        spares(&cluster, "kept.age", code, backup.env("MUSTER_BACKUP_PASSPHRASE", passphrase))
+    };
+    cluster.ok("backup old.age")?;
+    fs::copy(cluster.path("old.age"), cluster.path("kept.age"))?;
+    cluster.ok("revoke n2")?;
+    cluster.ok("backup kept.age")?;
+    assert_has(&refused(2, "state", "another passphrase")?, "the passphrase is wrong");
+
+    cluster.ok("--state twin apply muster.yaml --create")?;
+    assert_has(&refused(2, "twin", "correct horse")?, "another cluster, also called test");
+    fs::write(cluster.path("other.yaml"), fs::read_to_string(cluster.path("muster.yaml"))?.replace("test", "other"))?;
+    cluster.ok("--state other apply other.yaml --create")?;
+    assert_has(&refused(2, "other", "correct horse")?, "another cluster, called test");
+
+    // Its generation is the same, and it lacks the revocation.
+    cluster.ok("--state behind restore old.age")?;
+    assert_has(&refused(1, "behind", "correct horse")?, "holds history that this state lacks");
+    cluster.ok("--state behind backup old.age")?;
+
+    let whole = fs::read(cluster.path("kept.age"))?;
+    fs::write(cluster.path("kept.age"), &whole[..whole.len() - 1])?;
+    assert_has(&refused(2, "state", "correct horse")?, "the file is damaged");
+    fs::write(cluster.path("kept.age"), encrypted("correct horse", b"someone's diary")?)?;
+    assert_has(&refused(2, "state", "correct horse")?, "does not open as an earlier backup");
+    Ok(())
+}
+
+#[test]
+fn a_weak_passphrase_makes_no_backup_and_still_opens_an_old_one() -> Result<()> {
+    let cluster = Cluster::new(PAIR)?;
+    let with = |passphrase: &str, arguments: &str| {
+        cluster.command(arguments)?.env("MUSTER_BACKUP_PASSPHRASE", passphrase).outcome()
+    };
+    for weak in ["a", "password123", "abababababababab"] {
+        let output = with(weak, "backup weak.age")?;
+        assert_has(&printed(&output), "too easy to guess");
+        assert!(output.status.code() == Some(2) && !cluster.path("weak.age").exists());
+    }
+    cluster.ok("backup strong.age")?;
+    let snapshot =
+        age::decrypt(&age::scrypt::Identity::new("correct horse".into()), &fs::read(cluster.path("strong.age"))?)?;
+    fs::write(cluster.path("weak.age"), encrypted("a", &snapshot)?)?;
+    assert_has(&printed(&with("a", "--state old restore weak.age")?), "Restored test at generation 1");
+    Ok(())
+}
+
+#[test]
+fn a_backup_follows_a_link_and_spares_the_states_own_files() -> Result<()> {
+    let cluster = Cluster::new(PAIR)?;
+    for (target, link) in [("real.age", "latest"), ("state/master.key", "key")] {
+        symlink(target, cluster.path(link))?;
+    }
+    assert_has(&cluster.exits(2, "backup latest")?, "leads nowhere");
+    fs::write(cluster.path("real.age"), "")?;
+    cluster.ok("backup latest")?;
+    assert!(cluster.path("latest").is_symlink());
+    cluster.ok("--state proof restore real.age")?;
+
+    assert_has(&spares(&cluster, "key", 2, &mut cluster.command("backup key")?)?, "is not an earlier backup");
+    assert_has(&cluster.exits(2, "backup state")?, "is not an earlier backup");
+    for file in ["state/muster.db-journal", "state/bastion.json"] {
+        assert_has(&cluster.exits(2, &format!("backup {file}"))?, "one of the state's own files");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_full_disk_a_kill_or_a_damaged_database_leaves_the_earlier_backup() -> Result<()> {
+    let cluster = Cluster::blank()?;
+    cluster.apply(PAIR)?;
+    let _daemon = cluster.serve()?;
+    cluster.ok("backup kept.age")?;
+    let earlier = fs::read(cluster.path("kept.age"))?;
+    // The limit falls within the new file. Passing it kills the command, or fails the write if the signal is ignored.
+    let limited = |prefix: &str| {
+        let script = format!("{prefix} prlimit --core=0 --fsize={} \"$0\" backup kept.age", earlier.len() - 100);
+        let mut sh = Command::new("sh");
+        sh.args(["-c", &script]).arg(programs::muster()?).current_dir(cluster.path(""));
+        sh.env_clear().env("MUSTER_STATE", "state").env("MUSTER_BACKUP_PASSPHRASE", "correct horse");
+        anyhow::Ok(sh)
+    };
+    assert_has(&spares(&cluster, "kept.age", 1, &mut limited("trap '' XFSZ;")?)?, "write kept.age: File too large");
+    assert!(
+        fs::read_dir(cluster.path(""))?.flatten().all(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
+    );
+    assert!(!limited("")?.outcome()?.status.success() && fs::read(cluster.path("kept.age"))? == earlier);
+    cluster.ok("backup kept.age")?;
+
+    cluster.database()?.execute_batch("UPDATE cluster SET keys = zeroblob(100)")?;
+    let said = spares(&cluster, "kept.age", 1, &mut cluster.command("backup kept.age")?)?;
+    assert_has(&said, "check the new backup; kept.age is untouched");
+    Ok(())
+}
+
+#[test]
+fn the_copy_that_deploy_left_is_backed_up_only_on_request() -> Result<()> {
+    let cluster = Cluster::blank()?;
+    cluster.apply(PAIR)?;
+    cluster.database()?.execute_batch("UPDATE cluster SET moved_to = 'n1', move_is_done = 1")?;
+    assert_has(&cluster.exits(1, "backup last.age")?, "--controller ssh://n1");
+    assert!(!cluster.path("last.age").exists());
+    cluster.ok("backup last.age --frozen")?;
+    cluster.ok("--state thawed restore last.age")?;
+    assert_has(&cluster.ok("--state thawed apply muster.yaml")?, "generation 2");
+    Ok(())
+}
+
+#[test]
+fn a_key_whose_database_was_moved_aside_is_never_replaced() -> Result<()> {
+    let cluster = Cluster::blank()?;
+    cluster.apply(PAIR)?;
+    let user_data = cluster.ok("user-data n1")?;
+    cluster.ok("backup ours.age")?;
+    cluster.ok("--state twin apply muster.yaml --create")?;
+    cluster.ok("--state twin backup theirs.age")?;
+    fs::rename(cluster.path("state/muster.db"), cluster.path("aside.db"))?;
+    for command in ["apply muster.yaml --create", "restore theirs.age", "apply muster.yaml --create"] {
+        let said = spares(&cluster, "state/master.key", 2, &mut cluster.command(command)?)?;
+        assert_has(&said, "master.key, which cannot be made again");
+    }
+    assert_has(&cluster.exits(2, "status")?, "put muster.db back");
+    spares(&cluster, "state/master.key", 0, &mut cluster.command("restore ours.age")?)?;
+    assert_eq!(cluster.ok("user-data n1")?, user_data);
+    Ok(())
+}
+
+#[test]
+fn a_creation_that_was_killed_is_run_again_and_clears_away_only_its_own_files() -> Result<()> {
+    let cluster = Cluster::blank()?;
+    cluster.write(PAIR)?;
+    let create_over = |code, files: &[&str]| {
+        let _ = fs::remove_dir_all(cluster.path("state"));
+        fs::create_dir_all(cluster.path("state/staging"))?;
+        files.iter().try_for_each(|file| fs::write(cluster.path("state").join(file), "old"))?;
+        cluster.exits(code, "apply muster.yaml --create")
+    };
+    // What a kill leaves at each point: before the key, within the database, and between the two moves.
+    for files in [
+        &[][..],
+        &["staging/master.key"],
+        &["staging/master.key", "staging/muster.db", "staging/muster.db-wal"],
+        &["master.key", "staging/muster.db"],
+    ] {
+        create_over(0, files)?;
+        assert_has(&cluster.ok("status")?, "2 pending");
+    }
+    for files in [
+        &["master.key"][..],
+        &["master.key", "staging/master.key", "staging/muster.db"],
+        &["staging/thesis.tex"],
+        &[".gitignore"],
+    ] {
+        create_over(2, files)?;
+        assert_eq!(fs::read_to_string(cluster.path("state").join(files[0]))?, "old");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_move_to_postgresql_spares_the_database_of_an_earlier_move() -> Result<()> {
+    let cluster = Cluster::blank()?;
+    cluster.apply(PAIR)?;
+    fs::write(cluster.path("state/muster.db.migrated"), "earlier")?;
+    let mut migrate = cluster.command(&format!("migrate --database postgresql://muster@{}/muster", cluster.address))?;
+    assert_has(&spares(&cluster, "state/muster.db.migrated", 1, &mut migrate)?, "left from an earlier move");
     Ok(())
 }
 

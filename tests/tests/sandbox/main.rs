@@ -13,6 +13,7 @@ mod isolation;
 mod limits;
 mod link;
 mod pools;
+mod recovery;
 mod secrets;
 mod systemd;
 

@@ -6,6 +6,7 @@ mod exports;
 mod names;
 mod nodesets;
 mod opentofu;
+mod recovery;
 mod remote;
 mod schema;
 mod slurm;
