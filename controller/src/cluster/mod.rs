@@ -3,6 +3,7 @@
 mod address;
 mod apply;
 mod assignment;
+mod backups;
 mod callers;
 mod causes;
 mod chores;
@@ -53,6 +54,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+pub use backups::Proven;
 pub use callers::Caller;
 pub use moving::SshRoute;
 use muster_proto::v1::{ApplyReply, ApplyRequest, Stamp};
@@ -66,7 +68,7 @@ use crate::{
     failure::refusal,
     identity::{ClusterKeys, MasterKey, random_bytes},
     inventory::Inventory,
-    state::{DATABASE, MASTER_KEY, SYSTEM_STATE, write_private},
+    state::{DATABASE, KeyFile, MASTER_KEY, SYSTEM_STATE, write_private},
     store::{Duty, Move, Store},
     words,
 };
@@ -88,6 +90,7 @@ pub struct Cluster {
     directory: PathBuf,
     store: Store,
     master_key: MasterKey,
+    key_file: KeyFile,
     pub keys: ClusterKeys,
     serving: Option<Serving>,
     world: watch::Sender<Arc<World>>,
@@ -160,6 +163,7 @@ impl Cluster {
             presence: presence::Presence::new(grace, store.is_shared()),
             store,
             master_key,
+            key_file: KeyFile::in_directory(directory)?,
             serving,
             world: watch::Sender::new(Arc::new(world)),
             reloading: Mutex::default(),
@@ -180,6 +184,7 @@ impl Cluster {
     }
 
     pub async fn close(&self) {
+        self.key_file.repair(&self.master_key);
         self.store.close().await;
     }
 

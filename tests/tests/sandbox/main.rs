@@ -14,6 +14,7 @@ mod limits;
 mod link;
 mod lost_time;
 mod pools;
+mod recovery;
 mod refusals;
 mod running;
 mod secrets;
