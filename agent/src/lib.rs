@@ -1,7 +1,8 @@
 //! Muster's node agent: it enrols a machine with a controller and keeps the machine as its spec says.
 //!
 //! [`link`] talks to the controller and knows nothing of the machine. `steps` compare the machine with the spec
-//! and each fill in a `plan`, `engine` decides when they run, `host` makes the changes, and `agent` joins these together.
+//! and each fill in a `plan`, `engine` decides when they run, `host` makes the changes, `watch` sees that what they
+//! started stays up, and `agent` joins these together.
 
 mod agent;
 mod backoff;
@@ -21,3 +22,4 @@ mod steps;
 #[cfg(test)]
 mod testing;
 mod upgrade;
+mod watch;

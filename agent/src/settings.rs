@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_proto::Bootstrap;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{host::Host, link, state};
 
@@ -21,10 +21,19 @@ pub fn load(host: &Host, user_data: Option<&Path>) -> Result<Bootstrap> {
         };
         return read().with_context(|| format!("user data {}", path.display()));
     }
+    let mut damage = None;
     for path in [Bootstrap::PATH, state::SAVED_SETTINGS] {
-        if let Some(json) = host.read_bytes(path)? {
-            return from_json(&json).with_context(|| path.to_owned());
+        let Some(json) = host.read_bytes(path)? else { continue };
+        match from_json(&json).with_context(|| path.to_owned()) {
+            Err(error) if serde_json::from_slice::<IgnoredAny>(&json).is_err() => damage = damage.or(Some(error)),
+            settings => {
+                damage.inspect(|error| tracing::warn!("using the settings that were last used: {error:#}"));
+                return settings;
+            }
         }
+    }
+    if let Some(error) = damage {
+        bail!("{error:#}; pass what `muster user-data` prints as --user-data FILE");
     }
     bail!("there are no settings in {}: pass what `muster user-data` prints as --user-data FILE", Bootstrap::PATH)
 }
@@ -108,6 +117,16 @@ mod tests {
             let error = format!("{:#}", from_user_data(&input).unwrap_err());
             assert!(error.contains(explanation) && !error.contains("hunter2"), "{error}");
         }
+    }
+
+    #[test]
+    fn damaged_settings_give_way_to_those_last_used() {
+        let sandbox = crate::testing::Sandbox::new();
+        let error = || format!("{:#}", load(&sandbox.host, None).unwrap_err());
+        sandbox.put(Bootstrap::PATH, "");
+        assert!(error().contains("not JSON") && error().contains("--user-data"));
+        sandbox.put(state::SAVED_SETTINGS, r#"{"version":2}"#);
+        assert!(error().starts_with(state::SAVED_SETTINGS));
     }
 
     #[test]

@@ -27,14 +27,15 @@ use crate::{
     backoff,
     desired::Desired,
     host::Host,
-    link::{Event, Holdings, Link, Trouble},
+    link::{Event, Holdings, Identity, Link, Trouble},
     plan::Contact,
     report::bounded_report,
-    state::{Ledger, Status, Store},
+    state::{Status, Store},
     steps,
 };
 
-const SAVE_RETRY: Duration = Duration::from_secs(5);
+/// For a state file that cannot be read or written.
+const STATE_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Options {
     /// With a timeout, the agent converges once and ends.
@@ -86,7 +87,25 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
             tracing::warn!("cannot watch nftables, so a flush is noticed only with other drift: {error}");
         }
     }
-    let (mut agent, mut events) = Agent::start(host, store, settings, options.once.is_some())?;
+    let mut reporter = Reporter::new(&host, &store, settings.name.as_str(), options.once.is_some());
+    // This sets a cloned disk's spec aside, so it comes first. With no key, only the node itself can be told.
+    let identity = loop {
+        let error = match store.identity(host.hardware_id()) {
+            Ok(identity) => break identity,
+            Err(error) => error,
+        };
+        reporter.fail_alone(format!("{error:#}"));
+        if options.once.is_some() {
+            return Err(error);
+        }
+        tokio::select! {
+            () = sleep(STATE_RETRY) => continue,
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        return Ok(Summary { ending: Ending::Signalled, status: reporter.stop(), changes: 0 });
+    };
+    let (mut agent, mut events) = Agent::start(host, store, settings, identity, reporter, options.once.is_some())?;
     let mut timeout = std::pin::pin!(sleep(options.once.unwrap_or_default()));
     let mut next_recheck = Instant::now() + backoff::about(options.recheck);
 
@@ -106,29 +125,33 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
         if let Some(offer) = agent.upgrader.fetched().filter(|_| idle) {
             break Ending::Upgrade(offer.clone());
         }
-        let save_again = agent.unsaved.as_ref().map(|_| Instant::now() + SAVE_RETRY);
-        let wake = [agent.worker.next_wake(), agent.reporter.next_wake(), save_again]
+        let has_bad_state = agent.unsaved.is_some() || agent.worker.ledger().is_err();
+        let state_retry = has_bad_state.then(|| Instant::now() + STATE_RETRY);
+        let wake = [agent.worker.next_wake(), agent.reporter.next_wake(), state_retry]
             .into_iter()
             .flatten()
             .fold(next_recheck, Instant::min);
         tokio::select! {
-            event = events.recv() => match event {
-                Some(Event::Down(trouble @ Trouble::Refused(_))) if agent.once => {
-                    agent.reporter.close(&trouble);
-                    break Ending::Refused(trouble);
-                }
-                Some(event) => agent.handle(event),
-                None => anyhow::bail!("the link to the controller has stopped"),
-            },
-            changed = agent.worker.finish_one() => agent.reporter.facts_may_differ |= changed,
-            () = agent.upgrader.finish_download() => {}
-            () = sleep_until(wake.into()) => agent.save(),
-            () = firewall_changed.notified() => agent.worker.recheck_step(StepName::Firewall),
-            _ = hangup.recv() => next_recheck = Instant::now(),
-            () = &mut timeout, if agent.once => break Ending::TimedOut,
-            _ = terminate.recv() => break Ending::Signalled,
-            _ = interrupt.recv() => break Ending::Signalled,
+                   event = events.recv() => match event {
+                       Some(Event::Down(trouble @ Trouble::Refused(_))) if agent.once => {
+                           agent.reporter.close(&trouble);
+                           break Ending::Refused(trouble);
+                       }
+                       Some(event) => agent.handle(event),
+                       None => anyhow::bail!("the link to the controller has stopped"),
+                   },
+                   changed = agent.worker.next() => agent.reporter.facts_may_differ |= changed,
+                   () = agent.upgrader.finish_download() => {}
+                   () = sleep_until(wake.into()) => {
+        agent.save();
+        agent.worker.retry_ledger();
         }
+                   () = firewall_changed.notified() => agent.worker.recheck_step(StepName::Firewall),
+                   _ = hangup.recv() => next_recheck = Instant::now(),
+                   () = &mut timeout, if agent.once => break Ending::TimedOut,
+                   _ = terminate.recv() => break Ending::Signalled,
+                   _ = interrupt.recv() => break Ending::Signalled,
+               }
         if next_recheck <= Instant::now() {
             next_recheck = Instant::now() + backoff::about(options.recheck);
             agent.recheck();
@@ -146,28 +169,35 @@ impl Agent {
         host: Host,
         store: Store,
         settings: Bootstrap,
+        identity: Identity,
+        reporter: Reporter,
         once: bool,
     ) -> Result<(Self, mpsc::UnboundedReceiver<Event>)> {
-        // This sets a cloned disk's spec aside, so it comes first.
-        let identity = store.identity(host.hardware_id())?;
         store.save_settings(&settings)?;
         let stored = store.update().and_then(|update| update.map(|update| Desired::new(update.into())).transpose());
-        let dormant =
-            stored.inspect_err(|error| tracing::warn!("the stored spec is unusable: {error:#}")).ok().flatten();
+        let (dormant, error) = match stored {
+            Ok(dormant) => (dormant, String::new()),
+            Err(error) => {
+                let error = format!("the stored spec is unusable, until the controller sends it again: {error:#}");
+                tracing::warn!("{error}");
+                (None, error)
+            }
+        };
         let holdings = dormant.as_ref().map(holdings_of).unwrap_or_default();
 
         let (holdings, held) = watch::channel(holdings);
         let (sender, events) = mpsc::unbounded_channel();
-        let reporter = Reporter::new(&host, &store, settings.name.as_str());
-        let ledger = Ledger::load(&store)?;
-        if dormant.is_none() && !host.is_sandbox() {
+        let worker = Worker::new(host.clone(), once);
+        if let Ok(ledger) = worker.ledger()
+            && dormant.is_none()
+            && !host.is_sandbox()
+        {
             // Commands cannot be run from the runtime's own thread.
-            let guarded = thread::scope(|scope| scope.spawn(|| steps::guard_before_enrolment(&host, &ledger)).join());
+            let guarded = thread::scope(|scope| scope.spawn(|| steps::guard_before_enrolment(&host, ledger)).join());
             if let Ok(Err(error)) = guarded {
                 tracing::warn!("the metadata service is unguarded until there is a spec: {error:#}");
             }
         }
-        let worker = Worker::new(host.clone(), ledger, once);
         let upgrader = Upgrader::new(&host, &store, once);
         let saver = store.clone();
         let save = Arc::new(move |identity: &_| saver.save_identity(identity));
@@ -185,8 +215,7 @@ impl Agent {
         );
 
         let dormant = dormant.map(Arc::new);
-        let mut agent =
-            Self { store, worker, reporter, upgrader, holdings, once, dormant, error: String::new(), unsaved: None };
+        let mut agent = Self { store, worker, reporter, upgrader, holdings, once, dormant, error, unsaved: None };
         // A single run first gives the controller its chance, so as not to apply a spec that is about to be replaced.
         if !once {
             agent.follow_stored();
@@ -266,7 +295,8 @@ impl Agent {
     }
 
     async fn publish(&mut self) {
-        let (error, agent) = (self.error.clone(), self.upgrader.program.clone());
+        let error = self.worker.ledger().err().unwrap_or(&self.error).to_owned();
+        let agent = self.upgrader.program.clone();
         let report = bounded_report(Report { error, agent, ..self.worker.report() });
         self.reporter.publish(self.worker.node_name(), report).await;
     }

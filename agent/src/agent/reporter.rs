@@ -10,7 +10,7 @@ use crate::{
     host::{Host, clock},
     link::{Session, Trouble},
     report::bounded_facts,
-    state::{Status, Store},
+    state::{Daemon, Status, Store},
 };
 
 /// While steps are running, their progress is gathered for this long.
@@ -33,6 +33,7 @@ pub struct Reporter {
     store: Store,
     name: String,
     boot_id: String,
+    daemon: Option<Daemon>,
     link: String,
     conversation: Option<Conversation>,
     status: Status,
@@ -45,12 +46,13 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(host: &Host, store: &Store, name: &str) -> Self {
+    pub fn new(host: &Host, store: &Store, name: &str, once: bool) -> Self {
         Self {
             host: host.clone(),
             store: store.clone(),
             name: name.to_owned(),
             boot_id: host.boot_id(),
+            daemon: if once { None } else { Daemon::this_process() },
             link: "connecting".into(),
             conversation: None,
             status: Status::default(),
@@ -73,6 +75,7 @@ impl Reporter {
     pub fn open(&mut self, session: Session) {
         self.timeline.connected_ms = self.timeline.connected_ms.or(Some(self.age_ms()));
         tracing::info!("connected to the controller");
+        self.remember_refusal(None);
         self.conversation =
             Some(Conversation { session, heard: false, facts: None, report: None, sequence: 0, stored: 0 });
         (self.link, self.facts_may_differ) = ("connected".into(), true);
@@ -97,6 +100,23 @@ impl Reporter {
             tracing::warn!("{link}");
         }
         (self.link, self.conversation) = (link, None);
+        if let Trouble::Refused(reason) = trouble {
+            self.remember_refusal(Some(reason));
+        }
+    }
+
+    fn remember_refusal(&self, reason: Option<&str>) {
+        if let Err(error) = self.store.save_refusal(reason) {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// For a fault that keeps the agent from connecting.
+    pub fn fail_alone(&mut self, error: String) {
+        if error != self.status.error {
+            tracing::warn!("{error}");
+        }
+        self.save(Status::new(&self.name, &Report { error, ..Report::default() }, "", &self.boot_id));
     }
 
     /// The latest report, if the controller has stored it.
@@ -152,6 +172,7 @@ impl Reporter {
     }
 
     fn save(&mut self, status: Status) {
+        let status = Status { daemon: self.daemon, ..status };
         if status.is_ready() && (!self.status.is_ready() || status.generation != self.status.generation) {
             self.timeline.ready_ms = self.timeline.ready_ms.or(Some(self.age_ms()));
             tracing::info!("ready at generation {}", status.generation);

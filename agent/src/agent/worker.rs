@@ -1,6 +1,7 @@
 //! Runs the engine's jobs, each on a thread of its own, so that no step can stall the link.
 
 use std::{
+    future,
     panic::{self, AssertUnwindSafe},
     sync::Arc,
     thread,
@@ -15,8 +16,9 @@ use crate::{
     engine::{Engine, Job, Judgement, Outcome},
     host::Host,
     plan::{Contact, Context, Setbacks},
-    state::Ledger,
+    state::{Ledger, Store},
     steps,
+    watch::Watcher,
 };
 
 /// Well within the time that systemd gives a service to stop.
@@ -26,7 +28,12 @@ type Finished = (StepName, Vec<String>, Judgement);
 
 pub struct Worker {
     host: Host,
-    ledger: Arc<Ledger>,
+    /// Without it no step runs, since nothing could be undone and earlier files would be lost.
+    ledger: Result<Arc<Ledger>, String>,
+    /// What to follow once there is a ledger.
+    postponed: Option<Arc<Desired>>,
+    /// Absent from a sandbox and a single run.
+    watcher: Option<Watcher>,
     setbacks: Arc<Setbacks>,
     engine: Engine,
     context: Option<Arc<Context>>,
@@ -38,12 +45,14 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(host: Host, ledger: Ledger, once: bool) -> Self {
+    pub fn new(host: Host, once: bool) -> Self {
         let (sender, finished) = mpsc::unbounded_channel();
         let (engine, contact) = (Engine::new(once), watch::Sender::new(None));
         Self {
+            ledger: load_ledger(&host).inspect_err(|fault| tracing::warn!("{fault}")),
+            postponed: None,
+            watcher: (!once && !host.is_sandbox()).then(|| Watcher::start(host.clone())),
             host,
-            ledger: ledger.into(),
             setbacks: Arc::default(),
             engine,
             context: None,
@@ -54,8 +63,27 @@ impl Worker {
         }
     }
 
+    /// The error has the cure.
+    pub fn ledger(&self) -> Result<&Ledger, &str> {
+        self.ledger.as_deref().map_err(String::as_str)
+    }
+
+    /// Goes on if someone has mended the ledger.
+    pub fn retry_ledger(&mut self) {
+        if self.ledger.is_err() {
+            self.ledger = load_ledger(&self.host);
+            if let Some(desired) = self.postponed.take() {
+                self.follow(desired);
+            }
+        }
+    }
+
     pub fn follow(&mut self, desired: Arc<Desired>) {
-        let (host, ledger, contact) = (self.host.clone(), self.ledger.clone(), self.contact.subscribe());
+        let Ok(ledger) = self.ledger.clone() else {
+            self.postponed = Some(desired);
+            return;
+        };
+        let (host, contact) = (self.host.clone(), self.contact.subscribe());
         let context = Context { host, ledger, desired: desired.clone(), setbacks: self.setbacks.clone(), contact };
         let earlier = self.context.replace(context.into());
         self.rebuild();
@@ -101,6 +129,9 @@ impl Worker {
     }
 
     pub fn start_jobs(&mut self) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.advance(&mut self.engine, Instant::now());
+        }
         for Job { step, items, work } in self.engine.start_jobs(Instant::now()) {
             let (sender, theirs) = (self.sender.clone(), items.clone());
             let spawned = thread::Builder::new().name(step.to_string()).spawn(move || {
@@ -116,9 +147,25 @@ impl Worker {
         }
     }
 
-    /// Waits for a job to end, and returns whether it changed the machine. Nothing is lost if this is cancelled.
-    pub async fn finish_one(&mut self) -> bool {
-        let Some((step, items, judgement)) = self.finished.recv().await else { return false };
+    /// Waits for a job to end or for the watcher's news, and returns whether a job has changed the machine. Nothing is
+    /// lost if this is cancelled.
+    pub async fn next(&mut self) -> bool {
+        let news = async {
+            let Some(watcher) = &mut self.watcher else { return future::pending().await };
+            watcher.next().await
+        };
+        tokio::select! {
+            Some(finished) = self.finished.recv() => self.finish(finished),
+            news = news => {
+                if let Some((watcher, context)) = self.watcher.as_mut().zip(self.context.as_ref()) {
+                    watcher.hear(news, &mut self.engine, |words| context.desired.redact(words));
+                }
+                false
+            }
+        }
+    }
+
+    fn finish(&mut self, (step, items, judgement): Finished) -> bool {
         let changes = judgement.changes;
         self.changes = self.changes.saturating_add(changes);
         if self.engine.finish(step, &items, judgement, Instant::now()) {
@@ -130,19 +177,19 @@ impl Worker {
     /// Gives the running jobs a moment to end. One that is cut short is finished by the next run.
     pub async fn wind_down(&mut self) {
         let drain = async {
-            while !self.is_idle() {
-                self.finish_one().await;
+            while !self.engine.is_idle() {
+                self.next().await;
             }
         };
         let _ = tokio::time::timeout(WIND_DOWN, drain).await;
     }
 
     pub fn is_idle(&self) -> bool {
-        self.engine.is_idle()
+        self.engine.is_idle() && !self.watcher.as_ref().is_some_and(Watcher::is_looking)
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
-        self.engine.next_wake()
+        self.engine.next_wake().into_iter().chain(self.watcher.as_ref().and_then(Watcher::next_wake)).min()
     }
 
     pub fn node_name(&self) -> Option<&str> {
@@ -150,14 +197,17 @@ impl Worker {
     }
 
     pub fn report(&self) -> Report {
-        let update = self.context.as_ref().map(|context| &context.desired.update);
-        let (generation, revision) = update.map(|update| (update.generation, update.revision)).unwrap_or_default();
-        Report {
-            generation,
-            revision,
-            steps: self.engine.steps(),
-            sandbox: self.host.is_sandbox(),
-            ..Report::default()
+        let desired = self.context.as_ref().map(|context| &context.desired).or(self.postponed.as_ref());
+        let update = desired.map(|desired| &desired.update);
+        let mut steps = self.engine.steps();
+        if let Some(watcher) = &self.watcher {
+            steps.iter_mut().for_each(|line| watcher.correct(line));
         }
+        let (generation, revision) = update.map(|update| (update.generation, update.revision)).unwrap_or_default();
+        Report { generation, revision, steps, sandbox: self.host.is_sandbox(), ..Report::default() }
     }
+}
+
+fn load_ledger(host: &Host) -> Result<Arc<Ledger>, String> {
+    Ledger::load(&Store::at(host)).map(Arc::new).map_err(|error| format!("{error:#}"))
 }

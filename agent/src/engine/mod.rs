@@ -14,7 +14,7 @@ use muster_proto::{
     StepName,
     v1::{StepReport, StepState},
 };
-pub use task::{Bond, Dependency, Judgement, Key, Outcome, Task, Waiting, Work, after, needs, once_tried};
+pub use task::{Bond, Dependency, Judgement, Kept, Key, Outcome, Task, Waiting, Work, after, needs, once_tried};
 
 use self::item::{Item, Running};
 use crate::backoff;
@@ -90,6 +90,11 @@ impl Engine {
     /// As [`Self::recheck`] for one step, whose items run again even if they are running now.
     pub fn recheck_step(&mut self, step: StepName) {
         self.items.iter_mut().filter(|(key, _)| key.step == step).for_each(|(_, item)| item.due = true);
+    }
+
+    /// The same for one item.
+    pub fn recheck_item(&mut self, key: &Key) {
+        self.items.entry(key.clone()).and_modify(|item| item.due = true);
     }
 
     pub fn retry_now(&mut self) {
@@ -262,6 +267,26 @@ impl Engine {
         self.items.values().all(|item| item.running.as_ref().is_none_or(|running| running.overdue_at.is_none()))
     }
 
+    /// Whether an item is being run for the first time under this spec.
+    pub fn is_changing(&self) -> bool {
+        self.items.values().any(|item| item.running.is_some() && item.outcome.is_none())
+    }
+
+    pub fn is_running(&self, key: &Key) -> bool {
+        self.items.get(key).is_some_and(|item| item.running.is_some())
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.items.contains_key(key)
+    }
+
+    pub fn done(&self) -> impl Iterator<Item = (&Key, &Outcome)> {
+        self.items
+            .iter()
+            .filter(|(_, item)| item.is_done())
+            .filter_map(|(key, item)| Some((key, item.outcome.as_ref()?)))
+    }
+
     pub fn steps(&self) -> Vec<StepReport> {
         let since_epoch = |time: Option<Instant>| (time? - self.epoch?).as_millis().try_into().ok();
         let line = |(key, item): (&Key, &Item)| {
@@ -278,7 +303,7 @@ impl Engine {
                 duration_ms: item.duration.as_millis().try_into().unwrap_or(u32::MAX),
                 began_ms: since_epoch(item.began),
                 done_ms: since_epoch(item.done),
-                warns: false,
+                warns: outcome.warns,
             }
         };
         self.items.iter().filter(|(_, item)| !(item.leftover && item.is_done())).map(line).collect()

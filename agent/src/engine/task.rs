@@ -38,11 +38,33 @@ pub struct Outcome {
     pub waits_for: String,
     /// It is held back only by another item.
     pub follows: bool,
+    /// It is done, and `detail` tells of something that an operator should know.
+    pub warns: bool,
+    /// It stays done only while these stay up.
+    pub keeps: Vec<Kept>,
+    /// A digest of the item's definition, where it has one.
+    pub signature: String,
+}
+
+/// Something that an item keeps up.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kept {
+    /// By its own name, since systemd announces nothing under an alias.
+    Unit(String),
+    Mount(String),
+    /// A mount point that may also wait for its first use.
+    Automount(String),
 }
 
 impl Outcome {
     pub fn new(state: StepState, detail: impl Into<String>) -> Self {
-        Self { state, detail: detail.into(), waits_for: String::new(), follows: false }
+        let (waits_for, follows, warns, keeps, signature) = Default::default();
+        Self { state, detail: detail.into(), waits_for, follows, warns, keeps, signature }
+    }
+
+    /// The text should be the same on every node and at every look, so that equal warnings fold and cause no report.
+    pub fn warning(detail: impl Into<String>) -> Self {
+        Self { warns: true, ..Self::new(StepState::Ok, detail) }
     }
 
     pub fn ok() -> Self {

@@ -1,6 +1,6 @@
 //! The system clock.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use rustix::time::{ClockId, Timespec, clock_gettime, clock_settime};
@@ -14,6 +14,11 @@ pub fn now_ms() -> i64 {
 pub fn uptime_ms() -> u64 {
     let Timespec { tv_sec, tv_nsec } = clock_gettime(ClockId::Boottime);
     (tv_sec * 1000 + tv_nsec / 1_000_000).unsigned_abs()
+}
+
+/// The clock of systemd's `…Monotonic` properties.
+pub fn monotonic() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
 /// Whether an NTP client has told the kernel that the clock is right.

@@ -7,6 +7,7 @@ mod entry;
 mod files;
 pub mod homes;
 pub mod mounts;
+pub mod name_server;
 pub mod network;
 pub mod packages;
 pub mod selinux;

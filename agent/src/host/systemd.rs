@@ -47,6 +47,10 @@ impl UnitState {
     }
 }
 
+pub fn is_shutting_down(host: &Host) -> bool {
+    host.output(&systemctl("is-system-running", &[])).is_ok_and(|output| output.stdout.trim() == "stopping")
+}
+
 /// Those who ask while a reload is under way share the next one.
 pub fn reload(host: &Host) -> Result<()> {
     static LAST_BEGUN: Mutex<Option<Instant>> = Mutex::new(None);

@@ -56,6 +56,10 @@ impl Identity {
         BASE64_STANDARD.decode(self.key.expose()).ok().context("the node's key is damaged")
     }
 
+    pub(crate) fn has_usable_key(&self) -> bool {
+        self.prove(&[]).is_ok()
+    }
+
     /// Signs bytes exported from a TLS session.
     pub(super) fn prove(&self, exported: &[u8]) -> Result<v1::KeyProof> {
         let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &self.key_der()?)

@@ -43,7 +43,7 @@ impl Plan<'_> {
             context.ledger.change(|records| records.owed.remove(key))?;
         }
         self.checks.into_iter().try_for_each(|check| check(context))?;
-        self.late_failure.map_or(Ok(self.outcome), Err)
+        self.late_failure.map_or(Ok(Outcome { keeps: self.keeps, ..self.outcome }), Err)
     }
 }
 

@@ -21,7 +21,7 @@ pub use setbacks::Setbacks;
 
 use self::action::{Action, Effect};
 use crate::{
-    engine::{Key, Outcome},
+    engine::{Kept, Key, Outcome},
     host::{Command, Host, systemd},
 };
 
@@ -34,6 +34,7 @@ pub struct Plan<'a> {
     pub outcome: Outcome,
     /// The rest can be planned only once this much is done.
     pub incomplete: bool,
+    keeps: Vec<Kept>,
     actions: Vec<Action>,
     checks: Vec<Effect>,
     late_failure: Option<anyhow::Error>,
@@ -52,6 +53,7 @@ impl<'a> Plan<'a> {
             key,
             outcome: Outcome::ok(),
             incomplete: false,
+            keeps: Vec::new(),
             actions: Vec::new(),
             checks: Vec::new(),
             late_failure: None,
@@ -143,15 +145,37 @@ impl<'a> Plan<'a> {
             self.run(systemd::systemctl("enable", &[unit]));
         }
         if restart || !state.active {
-            self.run(systemd::systemctl(if restart { "restart" } else { "start" }, &[unit]));
-            // A condition that does not hold makes a start succeed and do nothing.
-            let unit = unit.to_owned();
-            self.check(move |Context { host, .. }| {
-                ensure!(systemd::state(host, &unit)?.active, "{unit} does not run: {}", systemd::last_run(host, &unit));
-                Ok(())
-            });
+            self.start(if restart { "restart" } else { "start" }, unit);
         }
+        self.watch(Kept::Unit(unit.to_owned()));
         Ok(())
+    }
+
+    /// Keeps a unit running, and leaves it to the machine whether it starts at boot.
+    pub fn running(&mut self, unit: &str, is_active: bool) {
+        if !is_active {
+            self.start("start", unit);
+        }
+        self.watch(Kept::Unit(unit.to_owned()));
+    }
+
+    fn start(&mut self, verb: &'static str, unit: &str) {
+        let (started, unit) = (unit.to_owned(), unit.to_owned());
+        self.call(format!("run `{}`", systemd::systemctl(verb, &[&unit])), move |Context { host, .. }| {
+            // Failures in a row would otherwise use up the starts that systemd allows.
+            host.output(&systemd::systemctl("reset-failed", &[&started]))?;
+            systemd::act(host, verb, &started)
+        });
+        // A condition that does not hold makes a start succeed and do nothing.
+        self.check(move |Context { host, .. }| {
+            ensure!(systemd::state(host, &unit)?.active, "{unit} does not run: {}", systemd::last_run(host, &unit));
+            Ok(())
+        });
+    }
+
+    /// Once the item is done, it is planned again whenever this goes down. That plan must bring it back.
+    pub fn watch(&mut self, kept: Kept) {
+        self.keeps.push(kept);
     }
 
     /// One line for each change. None holds a file's content.

@@ -116,9 +116,10 @@ fn backup_name(path: &str) -> String {
 
 impl Ledger {
     pub fn load(store: &Store) -> Result<Self> {
-        let mut stored = store.read_json(LEDGER)?.unwrap_or(serde_json::json!({}));
+        store.known_version()?;
+        let mut stored = serde_json::Value::Object(store.read_json(LEDGER)?.unwrap_or_default());
         let unknown = UnknownSteps::take_from(&mut stored);
-        let records = Records::deserialize(stored).map_err(|_| anyhow!("{}/{LEDGER} is damaged", super::DIRECTORY))?;
+        let records = Records::deserialize(stored).map_err(|_| store.damaged(LEDGER))?;
         let draft = Draft { records: records.clone(), outcome: Arc::default() }.into();
         let (writing, reserved) = Default::default();
         Ok(Self { store: store.clone(), records: records.into(), unknown, draft, writing, reserved })
@@ -179,6 +180,10 @@ impl Ledger {
         let original = match (earlier.filter(|_| !lock(&self.reserved).contains(path)), found) {
             (Some(record), _) => record.original,
             (None, Some(Entry::File { content, access })) => {
+                // A copy that the ledger does not know is from one that was lost, and may be the machine's own file.
+                if let Some(unknown) = self.store.read(&backup_name(path))?.filter(|unknown| *unknown != content) {
+                    self.store.write(&format!("earlier-{}", backup_name(path)), unknown)?;
+                }
                 self.store.write(&backup_name(path), content)?;
                 Some(Original::File(access))
             }

@@ -1,6 +1,8 @@
 //! What the agent keeps on disk. Only root can read it, and every write is atomic and synced.
 
+mod daemon;
 mod ledger;
+mod refusal;
 mod snapshots;
 mod status;
 mod unknown_steps;
@@ -8,7 +10,8 @@ mod upgrade;
 
 use std::fs::{File, TryLockError};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
+pub use daemon::Daemon;
 pub use ledger::Ledger;
 use muster_proto::{Bootstrap, v1::Update};
 use prost::Message;
@@ -39,6 +42,14 @@ pub struct Lock {
     _file: File,
 }
 
+/// The file is left as it is, for an operator to put back or move aside.
+#[derive(Debug, thiserror::Error)]
+#[error("{path} is damaged: put back a good copy, or run `mv {path} {path}.damaged` on the node{then}")]
+struct Damaged {
+    path: String,
+    then: &'static str,
+}
+
 #[derive(Serialize, Deserialize)]
 struct BoundIdentity {
     /// Of the machine that made the key.
@@ -56,7 +67,10 @@ impl Store {
     /// For reading what any agent left.
     pub fn inspect(host: &Host) -> Result<Self> {
         let store = Self::at(host);
-        store.known_version().map(|_| store)
+        match store.known_version() {
+            Err(error) if !error.is::<Damaged>() => Err(error),
+            _ => Ok(store),
+        }
     }
 
     pub fn open(host: &Host) -> Result<(Self, Lock)> {
@@ -74,8 +88,11 @@ impl Store {
             Err(TryLockError::Error(error)) => return Err(error).context("lock the agent's state"),
         }
         let store = Self::at(host);
-        if store.known_version()?.is_none() {
-            store.write_json("version", &VERSION)?;
+        match store.known_version() {
+            Ok(None) => store.write_json("version", &VERSION)?,
+            Err(error) if !error.is::<Damaged>() => return Err(error),
+            // Damage is reported when the ledger is loaded.
+            _ => {}
         }
         Ok((store, Lock { _file: file }))
     }
@@ -108,9 +125,12 @@ impl Store {
 
     fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let parsed = self.read(name)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
-        parsed.map_err(|error| {
-            anyhow!("{DIRECTORY}/{name} is damaged at line {}, column {}", error.line(), error.column())
-        })
+        parsed.map_err(|_| self.damaged(name))
+    }
+
+    fn damaged(&self, name: &str) -> anyhow::Error {
+        let then = if name == IDENTITY { ", and then `muster reset NODE` on the controller" } else { "" };
+        Damaged { path: self.host.rooted(DIRECTORY).join(name).display().to_string(), then }.into()
     }
 
     fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
@@ -127,7 +147,7 @@ impl Store {
             Some(kept) if is_another_machine(kept.hardware_id.as_deref(), hardware_id.as_deref()) => {
                 tracing::warn!("this disk was cloned from another machine: setting its key and spec aside");
                 // The identity goes last, so that a crash in between leads here again.
-                for name in [UPDATE, IDENTITY] {
+                for name in [refusal::REFUSAL, UPDATE, IDENTITY] {
                     if let Some(content) = self.read(name)? {
                         self.write(&format!("cloned-{name}"), content)?;
                         self.remove(name)?;
@@ -135,6 +155,7 @@ impl Store {
                 }
                 None
             }
+            Some(kept) if !kept.identity.has_usable_key() => return Err(self.damaged(IDENTITY)),
             kept => kept,
         };
         let bound = match kept {

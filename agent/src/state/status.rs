@@ -1,12 +1,12 @@
 //! What the agent last knew, for `muster-agent status`.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use anyhow::Result;
 use muster_proto::{Progress, v1::Report};
 use serde::{Deserialize, Serialize};
 
-use super::{DIRECTORY, Store};
+use super::{DIRECTORY, Daemon, Store};
 use crate::host::{Access, Entry};
 
 const STATUS: &str = "status.json";
@@ -14,7 +14,7 @@ const STATUS: &str = "status.json";
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
-    /// `pending`, `converging`, `ready` or `failed`.
+    /// `pending`, `converging`, `ready` or `failed`. One that is read back may also be `stopped`, `refused` or `revoked`.
     pub state: String,
     pub generation: u64,
     pub sandbox: bool,
@@ -23,6 +23,12 @@ pub struct Status {
     pub link: String,
     pub steps: Vec<Step>,
     pub boot_id: String,
+    /// Absent after a single run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Daemon>,
+    /// How old it is, if no agent keeps it current.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub age_seconds: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +37,8 @@ pub struct Step {
     pub item: String,
     pub state: String,
     pub detail: String,
+    #[serde(default)]
+    pub warns: bool,
 }
 
 impl Step {
@@ -53,6 +61,7 @@ impl Status {
             item: step.item.clone(),
             state: step.state().word().to_owned(),
             detail: step.detail.clone(),
+            warns: step.warns,
         });
         Self {
             name: name.to_owned(),
@@ -63,6 +72,8 @@ impl Status {
             link: link.to_owned(),
             steps: steps.collect(),
             boot_id: boot_id.to_owned(),
+            daemon: None,
+            age_seconds: None,
         }
     }
 
@@ -72,8 +83,31 @@ impl Status {
 }
 
 impl Store {
-    /// A status from an earlier boot says nothing of this one.
+    /// How the node stands now, which may not be what the agent last wrote.
     pub fn status(&self) -> Result<Status> {
+        let mut status = self.status_of_this_boot()?;
+        if !status.boot_id.is_empty() && !status.daemon.is_some_and(Daemon::is_running) {
+            let written = self.host.rooted(DIRECTORY).join(STATUS).metadata().and_then(|file| file.modified());
+            status.age_seconds = written.ok().map(|at| at.elapsed().unwrap_or_default().as_secs());
+            if status.daemon.is_some() {
+                let last = std::mem::replace(&mut status.state, "stopped".into());
+                let colon = if status.error.is_empty() { "" } else { ": " };
+                status.error =
+                    format!("the agent is not running, and last found the node {last}{colon}{}", status.error);
+                status.link.clear();
+            }
+        }
+        match self.refusal() {
+            Some(reason) if self.is_revoked() => (status.state, status.error) = ("revoked".into(), reason),
+            // A node that has never had a spec is still pending, and its link says why.
+            Some(reason) if !status.steps.is_empty() => (status.state, status.error) = ("refused".into(), reason),
+            _ => {}
+        }
+        Ok(status)
+    }
+
+    /// A status from an earlier boot says nothing of this one.
+    fn status_of_this_boot(&self) -> Result<Status> {
         let pending =
             |name, why: &str| Status { name, state: "pending".into(), error: why.into(), ..Status::default() };
         // One that is damaged is from before a crash.
@@ -109,6 +143,16 @@ impl fmt::Display for Status {
         }
         if !self.error.is_empty() {
             write!(f, ": {}", self.error)?;
+        }
+        if let Some(age) = self.age_seconds {
+            write!(
+                f,
+                "\nas of {} ago; no agent watches the node",
+                humantime::format_duration(Duration::from_secs(age))
+            )?;
+        }
+        for step in self.steps.iter().filter(|step| step.warns) {
+            write!(f, "\nwarning: {}", step.describe())?;
         }
         if !self.link.is_empty() {
             write!(f, "\nlink: {}", self.link)?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use muster_proto::v1::AgentOffer;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
+use super::{Damaged, Store};
 
 const UPGRADE: &str = "upgrade.json";
 
@@ -29,8 +29,15 @@ impl Attempt {
 }
 
 impl Store {
+    /// Without a damaged one, the worst that happens is a second trial.
     pub fn upgrade(&self) -> Result<Option<Attempt>> {
-        self.read_json(UPGRADE)
+        match self.read_json(UPGRADE) {
+            Err(error) if error.is::<Damaged>() => {
+                tracing::warn!("ignoring {UPGRADE}, which is damaged");
+                Ok(None)
+            }
+            attempt => attempt,
+        }
     }
 
     pub fn save_upgrade(&self, attempt: Option<&Attempt>) -> Result<()> {

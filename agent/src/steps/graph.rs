@@ -84,9 +84,10 @@ fn working_tasks(step: &'static Step, context: &Arc<Context>, edges: &Edges) -> 
 
 /// Remembers which items have worked, with the signatures of their definitions.
 fn converge(step: &Step, context: &Context, items: &[String], signatures: &BTreeMap<String, String>) -> Judgement {
-    let judgement = (step.converge)(step, context, items);
-    for (item, _) in judgement.outcomes.iter().filter(|(_, outcome)| outcome.state.is_done()) {
-        let key = Key::new(step.name, item).to_string();
+    let mut judgement = (step.converge)(step, context, items);
+    for (item, outcome) in judgement.outcomes.iter_mut().filter(|(_, outcome)| outcome.state.is_done()) {
+        let key = Key::new(step.name, &*item).to_string();
+        outcome.signature = signatures.get(item).cloned().unwrap_or_default();
         if let Some(signature) = signatures.get(item)
             && context.ledger.read(|records| records.worked.get(&key) != Some(signature))
             && let Err(error) = context.ledger.change(|records| records.worked.insert(key, signature.clone()))

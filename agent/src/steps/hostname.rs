@@ -11,12 +11,7 @@ use crate::{
     plan::{Context, Plan, Undo},
 };
 
-pub const STEP: Step = Step {
-    works_in_sandbox: true,
-    // Google's network hooks set the instance's name whenever a link comes up, and have no switch.
-    period: |context, _| (!context.host.is_sandbox()).then_some(Duration::from_secs(5)),
-    ..Step::new(StepName::Hostname, |_| one_item_if(true), plan)
-};
+pub const STEP: Step = Step { works_in_sandbox: true, ..Step::new(StepName::Hostname, |_| one_item_if(true), plan) };
 
 const FILE: &str = "/etc/hostname";
 

@@ -20,8 +20,6 @@ use crate::{
 
 pub const STEP: Step = Step {
     packages: |context, item, _| if item == NTP { packages(context) } else { Vec::new() },
-    // Any installation may swap one daemon for the other.
-    period: |context, item| (item == NTP && context.desired.spec.time.is_some()).then_some(Duration::from_secs(60)),
     parallel: true,
     ..Step::new(StepName::Time, items, plan)
 };

@@ -54,6 +54,8 @@ fn nodes_join_and_stay_joined() -> Result<()> {
         })?;
         stage("the join needs neither reverse DNS nor the join password", || join_needs_little(&first))?;
         stage("an old password is renewed, and a silent domain causes no rejoin", || keytab_is_kept(lab, &first))?;
+        stage("sssd is brought back", || sssd_comes_back(&first))?;
+        stage("name servers that lose the directory are not taken", || mistyped_dns(lab, &first))?;
         stage("a rejected keytab causes a rejoin", || rejoins_when_rejected(lab, &first))?;
         stage("a rebuilt node rejoins and corrects its DNS record", || rebuild(lab, &first, &second))?;
         stage("a group that is dropped loses its logins", || {
@@ -149,8 +151,47 @@ fn keytab_is_kept(lab: &Lab, node: &Container) -> Result<()> {
     )?;
     node.changes_nothing()?;
     lab.controller().until_reported(node.machine.name, &["directory: ok: joined, but unconfirmed: reachability"])?;
+    // As after hours: all that sssd has cached has expired.
+    node.sudo("sss_cache --everything")?;
+    node.changes_nothing()?;
+    node.wait_until(
+        "it is ready, and warns",
+        "muster-agent status | grep '^warning: directory: joined, but unconfirmed'",
+    )?;
     ensure!(node.sudo(READ_KEYTAB)? == rotated, "the keytab was overwritten");
     node.sudo("nft delete table ip cut").map(drop)
+}
+
+fn sssd_comes_back(node: &Container) -> Result<()> {
+    for ending in ["stop", "kill --signal=KILL"] {
+        node.wait_until("it is ready", "muster-agent status")?;
+        let before =
+            node.sudo(&format!("systemctl show --value --property InvocationID sssd; systemctl {ending} sssd"))?;
+        let is_new = format!("test $(systemctl show --value --property InvocationID sssd) != {}", before.trim());
+        node.wait_until("sssd is back", &format!("systemctl is-active sssd; {is_new}; muster-agent status"))?;
+    }
+    eventually("a user logs in", PATIENCE, || site::log_in(node, &MEMBER, "true")).map(drop)
+}
+
+fn mistyped_dns(lab: &Lab, node: &Container) -> Result<()> {
+    let working = inventory("Lab Users, HPC Admins");
+    let with = |dns: &str| site::apply(lab, &working.replace("config: {", &format!("config: {{dns: {dns}, ")));
+    let resolver = "systemctl show --property InvocationID systemd-resolved; resolvectl dns";
+    let before = node.sudo(resolver)?;
+    with("{servers: [10.77.0.111]}")?;
+    lab.controller().until_reported(node.machine.name, &["dns: failed", "cannot be found through 10.77.0.111"])?;
+    // A new run has forgotten the failure, and tries again.
+    let again = node.converge();
+    ensure!(again.as_ref().is_err_and(|error| format!("{error:#}").contains("check `dns.servers`")), "{again:?}");
+    ensure!(node.sudo(resolver)? == before, "the resolver was touched");
+    site::log_in(node, &MEMBER, "true")?;
+
+    // With no servers to ask first, only a trial can tell.
+    with("null")?;
+    lab.controller().until_reported(node.machine.name, &["dns: failed", "cannot resolve", "the change was undone"])?;
+    node.sudo("getent ahosts dc1.lab.test")?;
+    site::apply(lab, &working)?;
+    site::wait(lab, "genomics-compute-[001-002]")
 }
 
 fn rejoins_when_rejected(lab: &Lab, node: &Container) -> Result<()> {

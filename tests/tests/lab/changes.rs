@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use muster_tests::command::Run;
-use muster_tests::lab::cluster::{self, CLIENT, MACHINES};
+use muster_tests::lab::cluster::{self, CLIENT, MACHINES, SERVER};
 use muster_tests::lab::{Lab, Vm};
 
 /// A line for each thing that a needless write, join, restart or remount would alter.
@@ -49,6 +49,20 @@ pub fn second_run_changes_nothing(lab: &Lab) -> Result<()> {
         let altered: Vec<_> = before.symmetric_difference(&after).collect();
         ensure!(altered.is_empty(), "the second run on {} altered {altered:#?}", machine.name);
         vm.sudo("systemctl start muster-agent")?;
+    }
+    lab.controller().wait_until_ready()
+}
+
+pub fn daemons_come_back(lab: &Lab) -> Result<()> {
+    let losses = [(&CLIENT, "firewalld chrony", "nfs-mountd"), (&SERVER, "nfs-server ssh.socket", "systemd-timesyncd")];
+    for (machine, stopped, killed) in losses {
+        let vm = lab.vm(machine);
+        vm.wait_until("the agent is ready", "muster-agent status")?;
+        vm.sudo(&format!("systemctl kill --signal=KILL {killed}; systemctl stop {stopped}"))?;
+    }
+    for (machine, stopped, killed) in losses {
+        let script = format!("for unit in {stopped} {killed}; do systemctl is-active $unit; done; muster-agent status");
+        lab.vm(machine).wait_until("they are back", &script)?;
     }
     lab.controller().wait_until_ready()
 }

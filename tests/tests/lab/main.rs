@@ -33,6 +33,7 @@ fn two_cloud_images_become_file_servers_and_domain_members() -> Result<()> {
         stage("packages came from the repository", || changes::packages_are_installed(lab))?;
         stage("the kernel has its modules, sysctls and firewall", || changes::kernel_is_set(lab))?;
         stage("a second run changes nothing", || changes::second_run_changes_nothing(lab))?;
+        stage("daemons that are stopped or killed come back", || changes::daemons_come_back(lab))?;
         stage("an edit reaches the running nodes", || changes::edit_reaches_the_nodes(lab))?;
 
         stage("both reboot to ready with no controller", || boot::to_ready_without_a_controller(lab))?;

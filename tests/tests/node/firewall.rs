@@ -67,7 +67,15 @@ fn a_port_is_open_to_one_role_and_closed_to_another() -> Result<()> {
         })?;
         stage("a revoked node is shut out", || {
             lab.controller().text(&["revoke", N2.name])?;
-            web_is(lab, "closed", &N2)
+            web_is(lab, "closed", &N2)?;
+            let revoked = lab.container(&N2);
+            revoked.wait_until("it knows", "(muster-agent status || true) | grep ^revoked")?;
+            revoked.reboot()?;
+            revoked.wait_until(
+                "it holds back",
+                "(muster-agent status || true) | grep 'revoked node does not turn ready'",
+            )?;
+            prints(&revoked, "systemctl is-active muster-ready.target || true", "inactive")
         })?;
         stage("rules that would cut the controller off are undone", || cut_off(lab))
     })

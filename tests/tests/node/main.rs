@@ -10,3 +10,4 @@ mod slurm;
 mod ssh;
 mod system;
 mod units;
+mod watch;

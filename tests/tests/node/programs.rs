@@ -1,11 +1,11 @@
-//! Services, hooks and checks. The stages of `units` and `system` share their boot.
+//! Services, hooks and checks. The stages of `units`, `watch` and `system` share their boot.
 
 use anyhow::{Result, ensure};
 use muster_tests::command::{Run, printed};
 use muster_tests::lab::{Container, Lab, stage};
 
 use crate::site::{self, N1, prints, reports, succeeds};
-use crate::{system, units};
+use crate::{system, units, watch};
 
 /// `app` starts only if its settings say `good`, and logs each start.
 fn with_app(settings: &str, more: &str) -> String {
@@ -36,6 +36,7 @@ fn services_hooks_and_checks_run_when_they_should() -> Result<()> {
         stage("a failed check takes the node out of ready", || check(lab, node))?;
         stage("a late service waits for readiness, also after a reboot", || late_service(lab, node))?;
         units::stages(lab, node)?;
+        watch::stages(lab, node)?;
         system::stages(lab, node)
     })
 }

@@ -76,8 +76,9 @@ fn names(node: &Container) -> Result<()> {
     // As Google's hook does when a link comes up.
     node.wait_until("the agent is back", "muster-agent status")?;
     node.sudo("hostnamectl set-hostname instance-7")?;
-    node.wait_until("it has its name", "test $(hostname).$(hostnamectl --static).$(cat /etc/hostname) = n1.n1.n1")
-        .map(drop)
+    node.wait_until("it has its name", "test $(hostname).$(hostnamectl --static).$(cat /etc/hostname) = n1.n1.n1")?;
+    node.sudo("hostname instance-8")?;
+    node.wait_until("it has its name again", "test $(hostname) = n1").map(drop)
 }
 
 fn resolver(lab: &Lab, node: &Container) -> Result<()> {

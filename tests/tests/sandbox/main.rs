@@ -1,5 +1,6 @@
 //! The real programs, end to end, with no VM and no privilege.
 
+mod agent_truth;
 mod backup;
 mod boot;
 mod change;

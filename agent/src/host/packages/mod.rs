@@ -2,6 +2,7 @@
 
 mod apt;
 mod dnf;
+mod lock;
 mod survey;
 
 use std::{
@@ -11,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+pub use lock::is_at_work;
 use muster_proto::{plain_text, spec::PackageState};
 
 use super::{Command, Family, Host, Output};

@@ -1,8 +1,8 @@
 //! All that systemd says of one unit, and the files that it would read for it.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{UNIT_DIRECTORY, UnitState, systemctl};
 use crate::host::Host;
@@ -20,7 +20,7 @@ const DIRECTORIES: [&str; 9] = [
     "/lib/systemd/system",
 ];
 const SHOW: &str = "show --property=Id,Names,LoadState,ActiveState,UnitFileState,FragmentPath,SourcePath,Job,\
-    Type,RemainAfterExit,Result,ExecMainCode,ExecMainStatus,TriggeredBy,Triggers";
+    Type,RemainAfterExit,Result,ExecMainCode,ExecMainStatus,TriggeredBy,Triggers,NRestarts,ActiveEnterTimestampMonotonic";
 
 pub struct Unit {
     /// Its own name. `systemctl enable` takes no alias.
@@ -35,6 +35,14 @@ pub struct Unit {
     pub has_succeeded: bool,
     /// It is starting or stopping, or is about to.
     pub is_busy: bool,
+    /// systemd has been asked to start or stop it.
+    pub has_job: bool,
+    /// Its last run ended badly.
+    pub has_failed: bool,
+    /// How often `Restart=` has started it, since anything else last did.
+    pub restarts: u32,
+    /// When it last turned active, on the monotonic clock.
+    pub active_at: Option<Duration>,
     /// The sockets, timers and paths that start it.
     pub triggered_by: Vec<String>,
     pub triggers: Vec<String>,
@@ -45,6 +53,15 @@ pub struct Unit {
 impl Unit {
     pub fn find(host: &Host, name: &str) -> Result<Self> {
         Ok(Self::parse(name, &host.run(&systemctl(SHOW, &[name]))?))
+    }
+
+    /// With one command. There must be a name, or systemd describes itself.
+    pub fn find_all(host: &Host, names: &[&str]) -> Result<Vec<Self>> {
+        let shown = host.run(&systemctl(SHOW, names))?;
+        let units: Vec<_> =
+            names.iter().zip(shown.split("\n\n")).map(|(name, shown)| Self::parse(name, shown)).collect();
+        ensure!(units.len() == names.len(), "`systemctl show` described {} of {} units", units.len(), names.len());
+        Ok(units)
     }
 
     fn parse(name: &str, shown: &str) -> Self {
@@ -60,6 +77,8 @@ impl Unit {
         let list = |key| value(key).unwrap_or_default().split_whitespace().map(unquoted).collect();
         let is = |key, wanted| value(key) == Some(wanted);
         let state = UnitState::parse(shown);
+        let has_job = value("Job").is_some_and(|job| job != "0");
+        let active_at = value("ActiveEnterTimestampMonotonic").and_then(|micros| micros.parse().ok());
         Self {
             id: value("Id").unwrap_or(name).to_owned(),
             names: list("Names"),
@@ -68,7 +87,11 @@ impl Unit {
             runs_once: is("Type", "oneshot") && is("RemainAfterExit", "no"),
             // `reset-failed` clears the result, and leaves the status.
             has_succeeded: is("Result", "success") && is("ExecMainCode", "1") && is("ExecMainStatus", "0"),
-            is_busy: state.starting || is("ActiveState", "deactivating") || value("Job").is_some_and(|job| job != "0"),
+            is_busy: state.starting || is("ActiveState", "deactivating") || has_job,
+            has_job,
+            has_failed: value("Result").is_some_and(|result| result != "success"),
+            restarts: value("NRestarts").and_then(|count| count.parse().ok()).unwrap_or(0),
+            active_at: active_at.filter(|micros| *micros > 0).map(Duration::from_micros),
             triggered_by: list("TriggeredBy"),
             triggers: list("Triggers"),
             sources: ["FragmentPath", "SourcePath"].into_iter().filter_map(value).map(str::to_owned).collect(),

@@ -3,7 +3,7 @@
 //! sshd reads its keys from a file of the `ssh` step. The copy in its home is for when the spec no longer has this admin.
 
 use anyhow::{Result, anyhow, ensure};
-use muster_proto::{spec::Admin, v1::StepState};
+use muster_proto::spec::Admin;
 
 use super::sudo;
 use crate::{
@@ -151,7 +151,7 @@ fn plan_move(plan: &mut Plan, admin: &Admin, user: User) -> Result<()> {
         });
     }
     if users::has_processes(plan.host, user.owner.uid) {
-        plan.outcome = Outcome::new(StepState::Ok, format!("its home moves to {home} once {name} has logged out"));
+        plan.outcome = Outcome::warning(format!("its home moves to {home} once {name} has logged out"));
     } else {
         plan.run(Command::new("usermod", ["--home", &home, "--", &name]));
         plan.incomplete = true;

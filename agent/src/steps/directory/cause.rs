@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_proto::v1::JoinTicket;
 
-use crate::host::{Command, Host, network};
+use crate::{
+    engine::Outcome,
+    host::{Command, Host, network},
+};
 
 pub const PASSWORD: &str = "password";
 /// What Kerberos tolerates by default.
@@ -56,6 +59,18 @@ pub fn explain(operation: &str, complaint: &str) -> String {
     }
 }
 
+/// For a directory that is away. A tool's words differ from node to node and from try to try, so only the log has them.
+pub fn unconfirmed(standing: &str, why: &str) -> Outcome {
+    tracing::warn!("directory: {why}");
+    let causes = ["DNS", "reachability", "TLS", "clock", PASSWORD, "rights"];
+    let cause = why.split_once(':').map(|(cause, _)| cause).filter(|cause| causes.contains(cause));
+    let cause = cause.map(|cause| format!("{cause}: ")).unwrap_or_default();
+    Outcome::warning(format!(
+        "{standing}, but unconfirmed: {cause}the directory cannot be asked, so only users who have logged in before can \
+         do so; see the agent's log"
+    ))
+}
+
 /// Runs a command that must succeed.
 pub fn run(host: &Host, operation: &str, command: &Command) -> Result<()> {
     let output = host.output(command)?;
@@ -66,6 +81,14 @@ pub fn run(host: &Host, operation: &str, command: &Command) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_directory_that_is_away_reads_the_same_on_every_node() {
+        let [one, other] = ["dc1 on port 389 (timed out)", "dc2 on port 88 (host unreachable)"]
+            .map(|what| unconfirmed("joined", &format!("reachability: this node cannot reach {what}")));
+        assert!(one == other && one.warns && one.detail.starts_with("joined, but unconfirmed: reachability: "));
+        assert!(!unconfirmed("joined", "cannot test the join: N1$ is unknown").detail.contains("N1"));
+    }
 
     #[test]
     fn the_answer_of_server_2025_gets_its_cure() {

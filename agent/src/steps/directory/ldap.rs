@@ -4,17 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_proto::{
-    spec::{Directory, Ldap, LdapUrl},
-    v1::StepState,
-};
+use muster_proto::spec::{Directory, Ldap, LdapUrl};
 
 use super::{
     CA_FILE, cause,
     sssd::{self, Settings},
 };
 use crate::{
-    engine::Outcome,
     host::{Access, Command, Family, Host},
     plan::{Plan, Undo},
     steps::{fingerprint, joined, password},
@@ -67,7 +63,7 @@ pub fn plan(plan: &mut Plan, directory: &Directory, ldap: &Ldap) -> Result<Setti
         match search.any_server(plan.host).and_then(|server| search.lock_filter(plan.host, server, class)) {
             Ok(found) => filter = found,
             Err(error) if error.to_string().starts_with(cause::PASSWORD) => plan.check(|_| Err(error)),
-            Err(error) => plan.outcome = Outcome::new(StepState::Ok, format!("set up, but unconfirmed: {error:#}")),
+            Err(error) => plan.outcome = cause::unconfirmed("set up", &format!("{error:#}")),
         }
     }
     // An operator who chooses the provider expects sssd's own order of checks.

@@ -3,12 +3,12 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result};
-use muster_proto::{DnsName, v1::StepState};
+use muster_proto::DnsName;
 use serde::{Deserialize, Serialize};
 
 use super::cause;
 use crate::{
-    engine::{Key, Outcome},
+    engine::Key,
     host::clock,
     plan::{Context, Plan},
     steps::joined,
@@ -90,8 +90,8 @@ impl Standing {
         match self {
             Self::Accepted => Ok(false),
             Self::Rejected => plan.context.heed_wait(plan.key).map(|()| true),
-            Self::Unknown(cause) => {
-                plan.outcome = Outcome::new(StepState::Ok, format!("joined, but unconfirmed: {cause}"));
+            Self::Unknown(why) => {
+                plan.outcome = cause::unconfirmed("joined", &why);
                 Ok(false)
             }
         }

@@ -53,6 +53,22 @@ fn packages(context: &Context, _: &str, family: Family) -> Vec<&'static str> {
     [own, &["sssd-tools"], modules, homes, &sudo].concat()
 }
 
+/// The names that the node finds its directory by. There are none until it has used one.
+pub fn server_names(context: &Context) -> Vec<String> {
+    let note = context.ledger.read(|records| records.note(&StepName::Directory.into()));
+    let Some((directory, note)) = context.desired.spec.directory.as_ref().zip(note) else { return Vec::new() };
+    let listed = match &directory.provider {
+        Provider::ActiveDirectory(domain) => &domain.servers,
+        Provider::Freeipa(ipa) => &ipa.servers,
+        Provider::Ldap(ldap) => return ldap.servers.iter().map(|server| server.host.to_string()).collect(),
+    };
+    if !listed.is_empty() {
+        return listed.iter().map(ToString::to_string).collect();
+    }
+    let joined = serde_json::from_str::<membership::Joined>(&note).ok();
+    joined.iter().map(|joined| &joined.server).chain([&directory.domain]).map(ToString::to_string).collect()
+}
+
 fn plan(plan: &mut Plan) -> Result<()> {
     let directory = plan.spec.directory.as_ref();
     let leaves_freeipa =

@@ -5,7 +5,7 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context as _, Result};
-use muster_proto::{spec::Directory, v1::StepState};
+use muster_proto::spec::Directory;
 
 use super::{cause, membership::KEYTAB, sssd};
 use crate::{engine::Outcome, host::Command, plan::Plan};
@@ -36,7 +36,7 @@ pub fn plan(plan: &mut Plan, directory: &Directory, update: Command) -> Result<(
     });
     if days > limit {
         let detail = format!("joined, but its password was last renewed {days} days ago; see the agent's log");
-        plan.outcome = Outcome::new(StepState::Ok, detail);
+        plan.outcome = Outcome::warning(detail);
     }
     Ok(())
 }

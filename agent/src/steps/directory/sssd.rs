@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use muster_proto::spec::{Directory, Provider};
 
 use crate::{
+    engine::Kept,
     host::{
         Access, Command, Entry, Family, Host,
         systemd::{self, systemctl},
@@ -82,6 +83,7 @@ pub fn plan_service(plan: &mut Plan, directory: &Directory, provider: Settings, 
     } else if changed || !state.active {
         plan.call("restart sssd", restart);
     }
+    plan.watch(Kept::Unit(UNIT.into()));
     let names: Vec<_> = directory.sssd_options.keys().map(ToString::to_string).collect();
     if !names.is_empty() {
         plan.check(move |context| check_options(&context.host, &names));

@@ -1,11 +1,11 @@
 //! Mounts a volume's filesystem by its UUID, and tends it while it is mounted.
 
 use anyhow::{Result, ensure};
-use muster_proto::{spec::Disk, v1::StepState};
+use muster_proto::spec::Disk;
 
 use super::{Found, Volume, filesystem, patience, quota};
 use crate::{
-    engine::Outcome,
+    engine::{Kept, Outcome},
     host::{Access, block::Device, mounts::mounted_at},
     plan::Plan,
     steps::mounts::{
@@ -80,6 +80,7 @@ pub fn plan(plan: &mut Plan, volume: &Volume, found: &Found) -> Result<()> {
         return Ok(());
     };
 
+    plan.watch(Kept::Mount(path.into()));
     if let Some(mode) = disk.mode {
         plan.directory(path, Access::mode(mode.bits()))?;
     }
@@ -93,7 +94,7 @@ pub fn plan(plan: &mut Plan, volume: &Volume, found: &Found) -> Result<()> {
     }
     // An unmount, however short, would fail the clients of an export.
     if *memory.options.get_or_insert_with(|| options.clone()) != options {
-        plan.outcome = Outcome::new(StepState::Ok, "its new options take effect at the next boot");
+        plan.outcome = Outcome::warning("its new options take effect at the next boot");
     }
     plan.memorise(&memory)
 }

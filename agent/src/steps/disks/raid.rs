@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use muster_proto::v1::StepState;
 
 use super::Volume;
 use crate::{
@@ -27,7 +26,7 @@ pub fn plan(plan: &mut Plan, volume: &Volume) -> Result<Option<Device>> {
     let holders: BTreeSet<_> = volume.ours().flat_map(|(device, _)| device.holders(plan.host)).collect();
     if let Some(array) = holders.iter().find(|array| array.bytes(plan.host) > 0) {
         if let Some(spare) = volume.blanks().next() {
-            plan.outcome = Outcome::new(StepState::Ok, format!("{} is unused: RAID 0 does not grow", spare.link));
+            plan.outcome = Outcome::warning(format!("{} is unused: RAID 0 does not grow", spare.link));
         }
         return Ok(Some(array.clone()));
     }

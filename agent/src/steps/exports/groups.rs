@@ -29,7 +29,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     }
     if plan.finish_files()? {
         // Without the server, whose restart would stall every client for the grace period.
-        plan.run(systemctl("try-restart --job-mode=ignore-dependencies", &["nfs-mountd.service"]));
+        plan.run(systemctl("try-restart --job-mode=ignore-dependencies", &[super::MOUNTD]));
         plan.run(Command::new("exportfs", ["-f"]));
     }
     Ok(())

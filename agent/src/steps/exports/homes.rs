@@ -5,6 +5,7 @@ use std::env;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
+    engine::Kept,
     host::{
         Access, Owner,
         homes::{DRAFTS, OFFICE, REQUESTS},
@@ -66,5 +67,6 @@ pub fn plan_service(plan: &mut Plan, changed: bool) -> Result<()> {
         plan.reload_systemd();
         plan.run(systemctl("restart", &[&watcher]));
     }
+    plan.watch(Kept::Unit(watcher));
     Ok(())
 }

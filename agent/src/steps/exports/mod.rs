@@ -9,7 +9,7 @@ use muster_proto::{Spec, StepName, spec::Export, v1::StepState};
 use super::{Step, fingerprint, mounts};
 use crate::{
     engine::Outcome,
-    host::{Access, Command, Family, Host, mounts::unescape},
+    host::{Access, Command, Family, Host, mounts::unescape, systemd},
     plan::{Context, Plan},
 };
 
@@ -18,6 +18,8 @@ pub const STEP: Step = Step {
     unsafe_to_interrupt: true,
     ..Step::new(StepName::Exports, items, plan)
 };
+
+const MOUNTD: &str = "nfs-mountd.service";
 
 fn items(Context { host, desired, .. }: &Context) -> Vec<String> {
     let exports = &desired.spec.exports;
@@ -56,6 +58,11 @@ fn plan(plan: &mut Plan) -> Result<()> {
     let changed = plan.finish_files()?;
     // Never a restart, which would stall every client for the grace period.
     plan.service("nfs-server.service", false)?;
+    // The server stays active without it, and answers no new client.
+    let mountd = systemd::state(plan.host, MOUNTD)?;
+    if mountd.exists {
+        plan.running(MOUNTD, mountd.active);
+    }
     let real_path = plan.host.resolve(path)?;
     if changed || !is_exported(plan.host, &real_path)? {
         plan.run(reexport);

@@ -11,6 +11,7 @@ use crate::{
     plan::{Plan, Undo},
 };
 
+const UNIT: &str = "firewalld.service";
 const HEAD: &str =
     "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<!-- Written by muster-agent, which undoes edits. -->\n";
 
@@ -19,7 +20,20 @@ pub fn is_installed(host: &Host) -> bool {
 }
 
 fn is_running(host: &Host) -> Result<bool> {
-    Ok(is_installed(host) && systemd::state(host, "firewalld.service")?.active)
+    Ok(is_installed(host) && systemd::state(host, UNIT)?.active)
+}
+
+/// Only a firewalld that has run in this boot is started again: one that was just installed might shut the admin out.
+/// The item's note is that boot.
+pub fn plan_running(plan: &mut Plan, is_used: bool) -> Result<()> {
+    let boot = Some(plan.host.boot_id());
+    let state = if is_used && is_installed(plan.host) { systemd::state(plan.host, UNIT)? } else { Default::default() };
+    let is_kept = state.active || state.enabled && plan.note() == boot;
+    if is_kept {
+        plan.running(UNIT, state.active);
+    }
+    plan.remember(if is_kept { boot } else { None });
+    Ok(())
 }
 
 pub fn policy_file(name: &str) -> String {

@@ -77,7 +77,9 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     if is_open && ufw::is_installed(plan.host) {
         ufw::plan_files(plan, &openings)?;
     }
-    if plan.finish_files()? || is_open && is_missing(plan.host)? {
+    let changed = plan.finish_files()?;
+    firewalld::plan_running(plan, is_open)?;
+    if changed || is_open && is_missing(plan.host)? {
         let reload = |Context { host, .. }: &Context| firewalld::reload(host).and_then(|()| ufw::reload(host));
         let load = move |context: &Context| {
             reload(context)?;

@@ -40,7 +40,7 @@ pub fn plan(plan: &mut Plan, name: &str) -> Result<()> {
         plan.described_guard(format!("load {name}"), move |Context { host, .. }| load(host, &name));
         plan.remember(None);
     } else if module.options.is_some() && (changed || plan.note() == boot) {
-        plan.outcome = Outcome::new(StepState::Ok, "it was loaded already, so its options apply after a reboot");
+        plan.outcome = Outcome::warning("it was loaded already, so its options apply after a reboot");
         plan.remember(boot);
     }
     Ok(())

@@ -26,7 +26,7 @@ pub(super) use self::tree::{is_remote, point_under, points};
 use self::{health::Health, unit::Unit};
 use super::Step;
 use crate::{
-    engine::Outcome,
+    engine::{Kept, Outcome},
     host::{
         Access,
         mounts::{has_automount, is_set_aside, mounted_at},
@@ -89,7 +89,9 @@ fn plan(plan: &mut Plan) -> Result<()> {
     let stays = match &found {
         Some(found) if note.is_none() => {
             let source = &found.source;
-            let is_same = *source == wanted.source || matches!(mount.source, Source::Cvmfs(_)) && source == "cvmfs2";
+            let is_same = *source == wanted.source
+                || matches!(mount.source, Source::Cvmfs(_)) && source == "cvmfs2"
+                || unit::is_musters(plan.host, path, &wanted.source)?;
             if !is_same && image::plan_covering(plan)? {
                 return Ok(());
             }
@@ -136,6 +138,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     } else if found.is_none() {
         plan.outcome = Outcome::new(StepState::Ok, "mounts at its first use");
     }
+    plan.watch(if mount.automount { Kept::Automount(path.into()) } else { Kept::Mount(path.into()) });
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use crate::{
         Command, Host, mounts,
         systemd::{self, UNIT_DIRECTORY, systemctl},
     },
-    plan::{Context, Plan},
+    plan::{Context, HEADER, Plan},
 };
 
 /// What systemd and the mount helpers say around the cause of a failure.
@@ -84,6 +84,12 @@ pub fn require_real_path(host: &Host, path: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether Muster's unit mounts this source, even if the ledger has been lost. The kernel does not name a bind's.
+pub fn is_musters(host: &Host, path: &str, source: &str) -> Result<bool> {
+    let text = host.read_text(&format!("{UNIT_DIRECTORY}/{}", name(path)))?;
+    Ok(text.starts_with(HEADER) && text.contains(&format!("\nWhat={}\n", value(source)?)))
 }
 
 pub fn name(path: &str) -> String {

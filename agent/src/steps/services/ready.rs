@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use muster_proto::{
     Spec, StepName, UnitName,
     spec::{After, Service, ServiceState},
@@ -16,7 +16,7 @@ use crate::{
         systemd::{self, UNIT_DIRECTORY, Unit, systemctl},
     },
     plan::{Context, Plan},
-    state::Snapshot,
+    state::{Snapshot, Store},
     steps::{fingerprint, program},
 };
 
@@ -34,8 +34,10 @@ pub fn conditions_key() -> Key {
     Key::new(StepName::Services, CONDITIONS)
 }
 
+/// The unit's file outlasts a lost ledger, which must not make a running node upgrade and reboot.
 pub fn has_been_ready(context: &Context) -> bool {
     context.ledger.read(|records| records.note(&ready_key()).is_some())
+        || context.host.exists(&format!("{UNIT_DIRECTORY}/{TARGET}"))
 }
 
 /// The target's note: the units that it last started, each with a digest of its files.
@@ -85,6 +87,7 @@ pub fn plan_target(plan: &mut Plan) -> Result<()> {
         plan.reload_systemd();
     }
     if !plan.host.exists(MARK) || !systemd::state(plan.host, TARGET)?.active || plan.note().is_none() {
+        ensure!(!Store::at(plan.host).is_revoked(), "a revoked node does not turn ready");
         let mut started = Started::new();
         for (name, service) in wanted {
             let unit = Unit::find(plan.host, &name.unit())?;

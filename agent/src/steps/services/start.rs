@@ -38,8 +38,16 @@ pub fn start(host: &Host, verb: &str, name: &str) -> Result<()> {
     }
     let _shared = SOCKETS.read().unwrap_or_else(PoisonError::into_inner);
     systemd::act(host, verb, name)?;
+    let restarts = Unit::find(host, name)?.restarts;
     thread::sleep(SETTLING);
-    require_active(host, name)
+    // With `Restart=`, it may be up again already.
+    let later = Unit::find(host, name)?;
+    ensure!(
+        later.state.active && later.restarts <= restarts,
+        "{name} did not stay up: {}",
+        systemd::last_run(host, name)
+    );
+    Ok(())
 }
 
 fn require_active(host: &Host, name: &str) -> Result<()> {

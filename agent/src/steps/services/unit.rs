@@ -13,7 +13,7 @@ use super::{
     ready, start, stopped,
 };
 use crate::{
-    engine::Waiting,
+    engine::{Kept, Waiting},
     host::{
         Entry,
         systemd::{self, UNIT_DIRECTORY, Unit, systemctl},
@@ -85,6 +85,9 @@ pub fn plan(plan: &mut Plan, name: &UnitName) -> Result<()> {
     }
     stopped::plan_trigger_starts(plan, &std::mem::take(&mut note.triggers))?;
     plan.memorise(&note)?;
+    if !unit.runs_once {
+        plan.watch(Kept::Unit(unit.id.clone()));
+    }
     plan_enabling(plan, &unit, !service.after.contains(&After::Ready));
     plan_start(plan, &unit, &Watched::of_unit(plan.spec, name, service, &unit), note)
 }

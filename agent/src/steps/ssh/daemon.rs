@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 
 use super::{admission, login};
 use crate::{
+    engine::Kept,
     host::{
         Access, Command, Family, Host, network,
         systemd::{self, systemctl},
@@ -119,6 +120,24 @@ pub fn addresses(host: &Host) -> Result<Vec<SocketAddr>> {
 
 pub fn ports(host: &Host) -> Result<Vec<u16>> {
     Ok(addresses(host)?.iter().map(SocketAddr::port).collect())
+}
+
+/// An sshd that is neither running nor enabled is left off.
+pub fn plan_running(plan: &mut Plan, is_restarted: bool) -> Result<()> {
+    let units = Units::find(plan.host)?;
+    if !units.is_in_use {
+        return Ok(());
+    }
+    let first = units.socket.unwrap_or(units.service);
+    if is_restarted || systemd::state(plan.host, first)?.active {
+        plan.watch(Kept::Unit(first.into()));
+    } else if systemd::state(plan.host, units.service)?.active {
+        // systemd starts no socket while its service runs.
+        plan.watch(Kept::Unit(units.service.into()));
+    } else {
+        plan.running(first, false);
+    }
+    Ok(())
 }
 
 pub fn plan_restart(plan: &mut Plan, port: Option<u16>, reloads_firewalld: bool) -> Result<()> {

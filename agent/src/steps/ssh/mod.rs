@@ -54,6 +54,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     if changed || moving.reloads_firewalld {
         daemon::plan_restart(plan, moving.port, moving.reloads_firewalld)?;
     }
+    daemon::plan_running(plan, changed || moving.reloads_firewalld)?;
     moving.stale.into_iter().for_each(|port| plan.run(ufw::withdraw_ssh(port)));
     Ok(())
 }

@@ -1,17 +1,20 @@
 //! Name servers and search domains: through systemd-resolved where programs ask it, else in `resolv.conf`.
 
+mod names;
+
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Result, bail};
 use muster_proto::{StepName, spec::Dns};
 
+use self::names::Needed;
 use super::{Step, joined, one_item_if};
 use crate::{
     host::{
         Entry, Host,
         systemd::{self, systemctl},
     },
-    plan::{Block, HEADER, Plan, Position},
+    plan::{Block, Context, HEADER, Plan, Position},
 };
 
 pub const STEP: Step = Step::new(StepName::Dns, |context| one_item_if(context.desired.spec.dns.is_some()), plan);
@@ -40,13 +43,27 @@ fn plan(plan: &mut Plan) -> Result<()> {
         }
     }
     let changed = plan.finish_files()?;
-    if changed && !is_resolveds && systemd::state(plan.host, NETWORK_MANAGER)?.active {
+    let needed = if changed { Needed::now(plan)? } else { Needed::default() };
+    if let Some(dns) = dns.filter(|_| !plan.spec.files.contains_key(RESOLV_CONF)) {
+        needed.ask_first(&dns.servers)?;
+    }
+    let tells_network_manager = changed && !is_resolveds && systemd::state(plan.host, NETWORK_MANAGER)?.active;
+    if tells_network_manager {
         plan.run(systemctl("reload", &[NETWORK_MANAGER]));
     }
     if dns.is_some() && is_resolveds {
         plan.service(RESOLVED, changed)?;
     } else if changed && has_resolved {
         plan.run(systemctl("restart", &[RESOLVED]));
+    }
+    if !needed.is_empty() {
+        let recover = move |Context { host, .. }: &Context| {
+            if tells_network_manager {
+                host.run(&systemctl("reload", &[NETWORK_MANAGER]))?;
+            }
+            if has_resolved { systemd::act(host, "restart", RESOLVED) } else { Ok(()) }
+        };
+        plan.trial("look up the names that the node needs", move |context| needed.require(&context.host), recover);
     }
     if let Some(dns) = dns.filter(|_| !plan.spec.files.contains_key(RESOLV_CONF)).cloned() {
         let listing = if is_resolveds { RESOLVEDS_LISTING } else { RESOLV_CONF };
