@@ -1,6 +1,12 @@
 //! Hears from systemd and the kernel that something has changed. It costs nothing until then.
 
-use std::{collections::BTreeMap, fs::File, thread, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{ErrorKind, Read, Seek, SeekFrom},
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -13,6 +19,7 @@ use zbus::{Connection, MessageStream};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const UNITS: &str = "/org/freedesktop/systemd1/unit";
+const KERNEL_LOG: &str = "/dev/kmsg";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// How often to look in place of listening, while that is impossible.
 const FALLBACK: Duration = Duration::from_secs(3);
@@ -28,6 +35,8 @@ pub enum Event {
     AnyUnit,
     Mounts,
     Hostname,
+    /// The kernel has given up waiting for a file server.
+    SilentServer,
 }
 
 type Sender = mpsc::UnboundedSender<Event>;
@@ -37,6 +46,7 @@ pub fn listen() -> mpsc::UnboundedReceiver<Event> {
     follow_file("/proc/self/mountinfo", Event::Mounts, sender.clone());
     // Google's network hooks set the instance's name whenever a link comes up, and have no switch.
     follow_file("/proc/sys/kernel/hostname", Event::Hostname, sender.clone());
+    follow_kernel_log(sender.clone());
     tokio::spawn(follow_systemd(sender));
     events
 }
@@ -54,6 +64,40 @@ fn follow_file(path: &'static str, event: Event, sender: Sender) {
             thread::sleep(if has_changed { SETTLING } else { FALLBACK });
         }
     };
+    spawn(path, follow);
+}
+
+/// A container has no such log, and no network mounts of its own.
+fn follow_kernel_log(sender: Sender) {
+    let Ok(mut log) = File::open(KERNEL_LOG) else { return };
+    let follow = move || {
+        // Each read gives one record, and fails if that does not fit.
+        let mut record = vec![0; 8192];
+        let mut skips = true;
+        while !std::mem::take(&mut skips) || log.seek(SeekFrom::End(0)).is_ok() {
+            match log.read(&mut record) {
+                Ok(length @ 1..) if !tells_of_a_silent_server(&String::from_utf8_lossy(&record[..length])) => {}
+                Ok(1..) if sender.send(Event::SilentServer).is_ok() => {
+                    // Every process that waits adds a line.
+                    thread::sleep(FALLBACK);
+                    skips = true;
+                }
+                // Records were overwritten.
+                Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::Interrupted) => {}
+                _ => return,
+            }
+        }
+    };
+    spawn(KERNEL_LOG, follow);
+}
+
+/// In the words of the clients of NFS, SMB and Lustre.
+fn tells_of_a_silent_server(record: &str) -> bool {
+    let signs = [["nfs: server", "not responding"], ["CIFS", "has not responded"], ["Lustre", "was lost"]];
+    signs.iter().any(|words| words.iter().all(|word| record.contains(word)))
+}
+
+fn spawn(path: &str, follow: impl FnOnce() + Send + 'static) {
     if let Err(error) = thread::Builder::new().name("watch".into()).spawn(follow) {
         tracing::warn!("cannot watch {path}, so a change is noticed only with other drift: {error}");
     }
@@ -130,6 +174,12 @@ fn unit_at(path: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_silent_server_is_news_from_the_kernel() {
+        assert!(tells_of_a_silent_server("5,812,9100,-;nfs: server files1 not responding, still trying\n"));
+        assert!(!tells_of_a_silent_server("5,813,9200,-;nfs: server files1 OK\n"));
+    }
 
     #[test]
     fn a_path_names_its_unit() {

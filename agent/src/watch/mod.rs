@@ -119,7 +119,7 @@ impl Watcher {
                     return News(Source::Look(look));
                 }
                 Some(event) = self.events.recv() => {
-                    if event == Event::Hostname || self.all().any(|(_, kept, _)| concerns(&event, kept)) {
+                    if matches!(event, Event::Hostname | Event::SilentServer) || self.all().any(|(_, kept, _)| concerns(&event, kept)) {
                         return News(Source::Event(event));
                     }
                 }
@@ -132,6 +132,7 @@ impl Watcher {
         let now = Instant::now();
         match news {
             Source::Event(Event::Hostname) => engine.recheck_step(StepName::Hostname),
+            Source::Event(Event::SilentServer) => engine.recheck_step(StepName::Mounts),
             Source::Event(event) => self.look_at(now + SETTLING, |kept| concerns(&event, kept)),
             Source::Look(Err(error)) => {
                 tracing::warn!("look at units and mounts: {error:#}");

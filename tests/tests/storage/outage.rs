@@ -26,7 +26,8 @@ pub fn server_dies(lab: &Lab) -> Result<OldServer> {
 
 pub fn client_carries_on(lab: &Lab) -> Result<()> {
     let client = lab.vm(&CLIENT);
-    site::look_for_drift(lab, &CLIENT)?;
+    // The kernel says this itself only after minutes.
+    client.sudo("echo 'nfs: server files1 not responding, still trying' >/dev/kmsg")?;
     site::until_step(lab, &CLIENT, "mounts /home", "waiting", "files1: /home is mounted but unresponsive")?;
     // Three mounts hang. Each may have one probe, and the thread that waits for it.
     let script = "muster-agent facts -o json | grep -c '\"/home\"'
