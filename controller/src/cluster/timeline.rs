@@ -1,6 +1,5 @@
 //! A node's way from boot to ready, as spans of time, from the moments that its report holds.
 
-use indexmap::IndexMap;
 use muster_proto::{
     StepName,
     v1::{Report, Span, StepReport, StepState, Timeline},
@@ -51,30 +50,13 @@ pub fn spans(report: &Report) -> Vec<Span> {
     spans
 }
 
-/// Each span's median beginning and median length.
+/// The timeline of the node whose time to ready is the median. Medians of single steps would add up to a boot that no
+/// node had, since a slow step may run on only a few.
 pub fn typical(timelines: impl IntoIterator<Item = Vec<Span>>) -> Vec<Span> {
-    let mut by_name = IndexMap::<String, (Vec<u64>, Vec<u64>)>::new();
-    for Span { name, began_ms, ended_ms, .. } in timelines.into_iter().flatten() {
-        let (beginnings, lengths) = by_name.entry(name).or_default();
-        beginnings.push(began_ms);
-        lengths.push(ended_ms.map_or(0, |ended| ended - began_ms));
-    }
-    let median = |mut values: Vec<u64>| {
-        let middle = values.len() / 2;
-        *values.select_nth_unstable(middle).1
-    };
-    let span = |(name, (beginnings, lengths))| {
-        let began_ms = median(beginnings);
-        Span { name, began_ms, ended_ms: Some(began_ms.saturating_add(median(lengths))), state: StepState::Ok.into() }
-    };
-    let mut spans: Vec<_> = by_name.into_iter().map(span).collect();
-    spans.sort_by_key(|span| (span.name == "ready", span.began_ms));
-    // Medians that are taken apart need not agree.
-    let end = spans.iter().filter_map(|span| span.ended_ms).max();
-    if let Some(ready) = spans.last_mut().filter(|span| span.name == "ready") {
-        (ready.began_ms, ready.ended_ms) = (end.unwrap_or_default(), end);
-    }
-    spans
+    let mut timelines: Vec<_> = timelines.into_iter().collect();
+    timelines.sort_by_key(|spans| spans.iter().find(|span| span.name == "ready").map(|ready| ready.began_ms));
+    let middle = timelines.len() / 2;
+    timelines.into_iter().nth(middle).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -122,5 +104,16 @@ mod tests {
             told(u64::MAX, Some(45), (StepState::Ok, Some(60))),
             ["connect 0..Some(10) ok", "hosts 20..Some(25) ok", "files 30..Some(40) ok", "ready 45..Some(45) ok"]
         );
+    }
+
+    #[test]
+    fn a_slow_step_on_a_few_nodes_is_no_part_of_the_typical_boot() {
+        let boot = |(step, ready_ms): (&str, u64)| {
+            let span = |name: &str, began_ms| Span { name: name.into(), began_ms, ..Span::default() };
+            vec![span(step, 0), span("ready", ready_ms)]
+        };
+        let boots = [("packages", 35_000), ("files", 210), ("files", 190), ("packages", 36_000), ("files", 200)];
+        assert_eq!(typical(boots.map(boot)), boot(("files", 210)));
+        assert_eq!(typical([]), []);
     }
 }
