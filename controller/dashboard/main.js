@@ -1,53 +1,60 @@
 // Picks the page from the address, and keeps the header and the overview current.
 
-import { ask, live, pause, takeToken } from "./api.js";
+import { Failure } from "./api.js";
+import { eventsPage } from "./events.js";
+import { Header } from "./header.js";
+import { Poll } from "./live.js";
 import { nodePage } from "./node.js";
 import { OverviewPage } from "./overview.js";
-import { card, eventTable, make, prose } from "./parts.js";
+import { byId } from "./parts.js";
+import { refreshAges } from "./time.js";
+import { takeToken } from "./token.js";
 
-const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const overviewPage = new OverviewPage();
+/** @typedef {{sections: HTMLElement[], polls: Poll[]}} Page */
 
-function eventsPage() {
-  /** @param {import("./api.js").AuditEvent[]} events */
-  const draw = (events) => [eventTable(events, false)];
-  return [card("The latest events", "wide", live(make("div", ""), "events", draw))];
+const header = new Header();
+const overviewPage = new OverviewPage(askAfresh);
+const overviewPoll = new Poll(1000, () => `overview/${seen}${overviewPage.query()}`, hear);
+/** The version of the overview that is shown. */
+let seen = 0;
+/** @type {Page | undefined} */
+let page;
+
+/** @param {string | Failure} answer */
+function hear(answer) {
+  if (answer instanceof Failure) {
+    seen = 0;
+    return header.hear(answer);
+  }
+  /** @type {import("./api.js").OverviewReply} */
+  const reply = JSON.parse(answer);
+  seen = reply.version;
+  header.hear(reply);
+  if (reply.overview) overviewPage.update(reply.overview, reply.found);
+}
+
+function askAfresh() {
+  seen = 0;
+  overviewPoll.restart();
 }
 
 function route() {
   takeToken();
-  const [, page, name] = location.hash.split("/");
-  const sections = page === "nodes" ? nodePage(name) : page === "events" ? eventsPage() : overviewPage.sections();
-  byId("page").replaceChildren(...sections);
-}
-
-/** @param {string | null} trouble */
-function warn(trouble) {
-  byId("trouble").hidden = !trouble;
-  byId("trouble").replaceChildren(prose(trouble ?? ""));
-}
-
-async function follow() {
-  for (let seen = "0"; ; ) {
-    try {
-      const response = await ask(`overview/${seen}`);
-      if (response.status === 204) continue;
-      /** @type {import("./api.js").Overview} */
-      const overview = await response.json();
-      seen = response.headers.get("muster-version") ?? "0";
-      document.title = `${overview.cluster} · Muster`;
-      byId("cluster").textContent = overview.cluster;
-      byId("generation").textContent = `generation ${overview.generation}`;
-      warn(overview.trouble);
-      overviewPage.update(overview);
-    } catch (error) {
-      warn(/** @type {Error} */ (error).message);
-      seen = "0";
-      await pause(2000);
-    }
-  }
+  const [, path, search] = location.hash.match(/^([^?]*)(.*)/) ?? [];
+  const [, kind, name] = path.split("/");
+  const parameters = new URLSearchParams(search);
+  page?.polls.forEach((poll) => poll.stop());
+  overviewPage.close();
+  if (kind === "events") page = eventsPage(parameters);
+  else page = kind === "nodes" && name ? nodePage(name) : overviewPage.open(parameters);
+  byId("page").replaceChildren(...page.sections);
+  scrollTo(0, 0);
+  askAfresh();
 }
 
 addEventListener("hashchange", route);
 route();
-follow();
+setInterval(() => {
+  header.draw();
+  refreshAges();
+}, 1000);

@@ -1,78 +1,121 @@
-// The first page: counts, the grid, causes, the typical boot and the latest events.
+// The first page: counts, the search, the grid, causes, the typical boot and the latest events.
 
-import { live } from "./api.js";
+import { query } from "./api.js";
+import { eventTable } from "./events.js";
+import { foundList } from "./found.js";
 import { Grid } from "./grid.js";
-import { card, eventTable, make, nodeAddress, nodeLink, prose, state, table, waterfall } from "./parts.js";
+import { Live } from "./live.js";
+import { card, explanation, make, nodeAddress, nodeLink, prose, row, searchBox, state, table, waterfall } from "./parts.js";
+import { keyed, patch } from "./patch.js";
 
-const STATES = ["ready", "converging", "failed", "pending", "revoked"];
+const COUNTS = ["ready", "converging", "failed", "offline", "pending", "revoked", "warning"];
+const HIDDEN_AT_ZERO = ["revoked", "warning"];
 
 export class OverviewPage {
   grid = new Grid();
-  search = Object.assign(make("input", ""), { type: "search", placeholder: "Find a node", ariaLabel: "Find a node" });
-  counts = STATES.map(() => make("b", "", "0"));
-  buttons = STATES.map((word, place) => make("button", word, this.counts[place], " ", state(word)));
+  search = searchBox("Name, nodeset, @role or address", "");
+  buttons = COUNTS.map((word) => Object.assign(make("button", word), { hidden: true }));
+  found = make("div", "found");
+  foundCard = card("Found", "wide", this.found);
   notices = make("div", "");
+  noticesCard = card("Rollouts and pools", "wide", this.notices);
   causes = make("div", "causes");
-  boot = make("div", "");
-  /** The state that is picked out, if any. */
+  boot = make("div", "boot");
+  /** The count that is picked out, if any. */
   only = "";
-  drawnCauses = "";
+  /** Enter was pressed, and the answer to that search is yet to come. */
+  opensMatch = false;
 
-  constructor() {
+  /** @param {() => void} askAfresh */
+  constructor(askAfresh) {
+    this.askAfresh = askAfresh;
     this.buttons.forEach((button, place) => {
-      button.onclick = () => {
-        this.only = this.only === STATES[place] ? "" : STATES[place];
-        this.light();
-      };
+      button.onclick = () => this.narrow(this.only === COUNTS[place] ? "" : COUNTS[place]);
     });
-    this.search.oninput = () => this.light();
+    this.search.oninput = () => this.narrow(this.only);
     this.search.onkeydown = ({ key }) => {
-      const found = key === "Enter" && this.grid.overview?.nodes.find(this.grid.isLit);
-      if (found) location.hash = nodeAddress(found[0]);
+      if (key !== "Enter") return;
+      this.narrow(this.only);
+      this.opensMatch = true;
     };
   }
 
-  sections() {
-    const tally = make("div", "tally", ...this.buttons, this.search);
-    /** @param {import("./api.js").AuditEvent[]} events */
-    const latest = (events) => [eventTable(events.slice(-7), true)];
+  /**
+   * @param {URLSearchParams} parameters
+   * @returns {import("./main.js").Page}
+   */
+  open(parameters) {
+    this.search.value = parameters.get("find") ?? "";
+    this.only = parameters.get("only") ?? "";
+    this.foundCard.hidden = true;
     this.grid.redraw();
-    return [
-      make("section", "wide", tally, this.grid.canvas, this.grid.caption),
-      card("Causes", "wide", this.causes, this.notices),
+    /** @param {import("./api.js").EventPage} page */
+    const draw = ({ events }) => [eventTable(events.slice(0, 7), true)];
+    const latest = new Live("events", draw);
+    const sections = [
+      make("section", "wide", make("div", "tools tally", ...this.buttons, this.search), this.grid.canvas, this.grid.caption),
+      this.foundCard,
+      this.noticesCard,
+      card("Causes", "wide", this.causes),
       card("A typical boot", "", this.boot),
-      card("Latest events", "", live(make("div", ""), "events", latest)),
+      card("Latest events", "latest", latest.element),
     ];
+    return { sections, polls: [latest.poll] };
   }
 
-  light() {
-    const typed = this.search.value.trim().toLowerCase();
-    this.grid.isLit = ([name, cause]) =>
-      name.includes(typed) && (!this.only || this.grid.overview?.causes[cause].state === this.only);
-    this.buttons.forEach((button, place) => button.setAttribute("aria-pressed", String(STATES[place] === this.only)));
-    this.grid.redraw();
+  /** It goes on being updated, so that it is never older than the header says. */
+  close() {
+    [this.search.value, this.only, this.opensMatch] = ["", "", false];
   }
 
-  /** @param {import("./api.js").Overview} overview */
-  update(overview) {
-    this.grid.overview = overview;
+  query() {
+    return query({ find: this.search.value, only: this.only });
+  }
+
+  /** @param {string} only */
+  narrow(only) {
+    [this.only, this.opensMatch] = [only, false];
+    history.replaceState(null, "", `#/${this.query()}`);
     this.grid.redraw();
-    STATES.forEach((word, place) => {
-      const count = overview.causes.reduce((sum, cause) => sum + (cause.state === word ? cause.count : 0), 0);
-      this.counts[place].textContent = count.toLocaleString();
-      this.buttons[place].hidden = count === 0 && word === "revoked";
+    this.askAfresh();
+  }
+
+  /**
+   * @param {import("./api.js").Overview} overview
+   * @param {import("./api.js").Found | null} found
+   */
+  update(overview, found) {
+    if (this.opensMatch && found?.meant) location.hash = nodeAddress(found.meant);
+    this.opensMatch = false;
+    const counts = new Map([["warning", overview.warnings]]);
+    for (const { state, count } of overview.causes) counts.set(state, (counts.get(state) ?? 0) + count);
+    if (this.only && !counts.get(this.only)) {
+      this.narrow("");
+      found = null;
+    }
+    this.buttons.forEach((button, place) => {
+      const [word, count] = [COUNTS[place], counts.get(COUNTS[place]) ?? 0];
+      const label = state(word, word === "warning" ? "ready with a warning" : word);
+      patch(button, [make("b", "", count.toLocaleString()), " ", label]);
+      button.setAttribute("aria-pressed", String(word === this.only));
+      button.disabled = count === 0;
+      button.hidden = count === 0 && HIDDEN_AT_ZERO.includes(word);
     });
-    this.boot.replaceChildren(waterfall(overview.typical_boot, 0));
-    this.notices.replaceChildren(...overview.notices.map((text) => make("p", "notice", prose(text.trimEnd()))));
-    // Rebuilding equal rows would lose the reader's selection, or a click.
-    const causes = JSON.stringify(overview.causes);
-    if (causes !== this.drawnCauses) this.causes.replaceChildren(table(overview.causes.map(causeRow)));
-    this.drawnCauses = causes;
+    this.grid.show(overview, found && new Set(found.places));
+    this.foundCard.hidden = !found;
+    patch(this.found, found ? foundList(found) : []);
+    this.noticesCard.hidden = !overview.notices.length;
+    patch(this.notices, overview.notices.map((text) => make("p", "notice", prose(text.trimEnd()))));
+    patch(this.causes, [table(overview.causes.map(causeRow))]);
+    patch(this.boot, [waterfall(overview.typical_boot, 0)]);
   }
 }
 
 /** @param {import("./api.js").Cause} cause */
-function causeRow({ state: word, count, nodes, text, is_root, example }) {
-  const badge = is_root ? [make("span", "root", "root cause")] : [];
-  return [state(word), count.toLocaleString(), nodeLink(example, nodes), make("span", "", ...badge, prose(text))];
+function causeRow(cause) {
+  const { state: word, last_state, count, nodes, text, example } = cause;
+  const names = nodeLink(example, nodes);
+  names.classList.add("wraps");
+  const cells = row(state(word), count.toLocaleString(), names, explanation(cause, cause.last_seen_at));
+  return keyed(cells, `${word} ${last_state} ${text}`, nodes);
 }

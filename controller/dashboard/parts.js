@@ -1,5 +1,13 @@
 // Pieces that several pages share. Text only ever becomes text nodes, never markup.
 
+import { keyed } from "./patch.js";
+import { duration, since } from "./time.js";
+
+/** @param {string} id */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
@@ -20,17 +28,39 @@ export function make(tag, className, ...children) {
  * @param {...(Node | string)} children
  */
 export function card(title, className, ...children) {
-  return make("section", className, make("h2", "", title), ...children);
+  return keyed(make("section", className, make("h2", "", title), ...children), title);
 }
 
-/** @param {(Node | string)[][]} rows */
+/** @param {...(Node | string)} cells */
+export function row(...cells) {
+  return make("tr", "", ...cells.map((cell) => make("td", "", cell)));
+}
+
+/** @param {HTMLElement[]} rows */
 export function table(rows) {
-  return make("table", "", ...rows.map((cells) => make("tr", "", ...cells.map((cell) => make("td", "", cell)))));
+  return make("table", "", ...rows);
 }
 
 /** @param {string} word */
-export function state(word) {
-  return make("span", `state ${word}`, word);
+export function state(word, label = word) {
+  return make("span", `state ${word}`, label);
+}
+
+/**
+ * @param {string} hint
+ * @param {string} value
+ */
+export function searchBox(hint, value) {
+  return Object.assign(make("input", ""), { type: "search", placeholder: hint, ariaLabel: hint, spellcheck: false, value });
+}
+
+/**
+ * @param {string} className
+ * @param {string} href
+ * @param {string} label
+ */
+export function link(className, href, label) {
+  return Object.assign(make("a", className, label), { href });
 }
 
 /** @param {string} text */
@@ -48,7 +78,7 @@ export function nodeAddress(name) {
  * @param {string} label
  */
 export function nodeLink(name, label = name) {
-  return Object.assign(make("a", "mono", label), { href: nodeAddress(name), title: label });
+  return link("mono", nodeAddress(name), label);
 }
 
 /**
@@ -56,15 +86,32 @@ export function nodeLink(name, label = name) {
  * @param {string} text
  */
 export function prose(text) {
-  return make("span", "", ...text.split("`").map((part, place) => (place % 2 ? make("code", "", part) : part)));
+  return make("span", "", ...text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? make("code", "", part) : part)));
 }
 
-/** @param {number} milliseconds */
-function duration(milliseconds) {
-  const seconds = Math.floor(milliseconds / 1000);
-  if (seconds < 1) return `${milliseconds} ms`;
-  if (seconds < 60) return `${(milliseconds / 1000).toFixed(1)} s`;
-  return `${Math.floor(seconds / 60)}m ${String(seconds % 60).padStart(2, "0")}s`;
+/**
+ * A message, as a sentence of its own.
+ * @param {string} text
+ */
+export function sentence(text) {
+  return text.trim().replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, ".");
+}
+
+/**
+ * Why nodes are as they are. For those that are offline, it says since when, and how they stood then.
+ * @param {{state: string, last_state: string, text: string, warns: boolean, is_root?: boolean}} nodes
+ * @param {[string, string] | null} lastSeen The earliest and the latest.
+ */
+export function explanation({ state, last_state, text, warns, is_root }, lastSeen) {
+  const parts = [];
+  if (is_root) parts.push(make("b", "badge failed", "root cause"));
+  if (warns) parts.push(make("b", "badge warning", "warning"));
+  if (state === "offline") {
+    const [first, last] = lastSeen ?? [];
+    const times = !first || !last ? [] : first === last ? [since(first)] : ["between ", since(first), ", and ", since(last)];
+    parts.push(keyed(make("span", "", ...(times.length ? ["last heard ", ...times, "; "] : []), `was ${last_state}`, text && ": "), "offline"));
+  }
+  return make("span", "", ...parts, prose(text));
 }
 
 /**
@@ -84,19 +131,4 @@ export function waterfall(spans, now) {
     return [make("span", "", name), make("div", "track", bar), faint(outcome)];
   });
   return make("div", "waterfall", ...rows);
-}
-
-/**
- * Newest first.
- * @param {import("./api.js").AuditEvent[]} events
- * @param {boolean} isBrief
- */
-export function eventTable(events, isBrief) {
-  const rows = events.map(({ time, actor, source, kind, subject, detail }) => [
-    faint(isBrief ? new Date(time).toLocaleTimeString() : new Date(time).toLocaleString()),
-    state(kind),
-    ...(isBrief ? [] : [source ? `${actor} at ${source}` : actor]),
-    [subject.length > 120 ? `${subject.slice(0, 120)}…` : subject, detail].filter(Boolean).join(": "),
-  ]);
-  return table(rows.reverse());
 }

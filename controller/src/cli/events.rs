@@ -35,14 +35,19 @@ pub struct Options {
     /// Only these kinds
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = PossibleValuesParser::new(Kind::WORDS))]
     kind: Vec<String>,
+    /// Only those whose actor, subject or detail has this text
+    #[arg(long, value_name = "TEXT")]
+    containing: Option<String>,
 }
 
-pub async fn run(target: &Target, Options { follow, last, since, after, kind }: Options, output: Output) -> Result<()> {
+pub async fn run(target: &Target, options: Options, output: Output) -> Result<()> {
+    let Options { follow, last, since, after, kind, containing } = options;
     let after_id = after.or(since.map(|_| 0));
     let mut request = EventsRequest {
         after_id,
         limit: if after_id.is_some() { 0 } else { last.unwrap_or(USUAL_COUNT) },
         kinds: kind,
+        containing: containing.unwrap_or_default(),
         within_seconds: since.map(|since| since.as_secs()),
         ..EventsRequest::default()
     };

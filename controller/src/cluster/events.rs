@@ -1,5 +1,7 @@
 //! The audit log: reading it, copying it to the daemon's own log, and keeping it within bounds.
 
+mod retention;
+
 use std::{
     collections::{BTreeMap, HashSet},
     sync::{Arc, Mutex},
@@ -13,6 +15,7 @@ use muster_proto::{
 };
 use tokio::time::{sleep, timeout};
 
+use self::retention::{Sightings, Walk};
 use super::{Cluster, LONG_POLL};
 use crate::{
     audit::{Deed, Kind},
@@ -24,6 +27,7 @@ use crate::{
 };
 
 const MAX_EVENTS_IN_A_REPLY: u32 = 10_000;
+const MAX_SEARCH_BYTES: usize = 1000;
 const KEPT_REFUSALS: u32 = 100_000;
 const STRANGERS_A_MINUTE: usize = 20;
 const PAUSE: Duration = Duration::from_millis(100);
@@ -70,6 +74,9 @@ impl Cluster {
             let hint = spelling::hint(kind, Kind::WORDS.iter().copied());
             bail!(bad_input(format!("`{}` is no kind of event{hint}", plain_text(kind, 40))));
         }
+        if request.containing.len() > MAX_SEARCH_BYTES {
+            bail!(bad_input(format!("the text to look for is longer than {MAX_SEARCH_BYTES} bytes")));
+        }
         let mut commits = self.store.commits();
         let deadline = Instant::now() + LONG_POLL;
         loop {
@@ -87,13 +94,19 @@ impl Cluster {
         let mut db = self.store.read().await?;
         let newest = db.last_event_id().await?;
         let filter = EventFilter {
-            ids: (request.after_id.unwrap_or(0), newest),
+            ids: (
+                request.after_id.unwrap_or(0),
+                request.before_id.map_or(newest, |id| id.saturating_sub(1).min(newest)),
+            ),
             since: request.within_seconds.map_or(0, |seconds| clock::now().saturating_sub_unsigned(seconds)),
             kinds: request.kinds.clone(),
             limit: Some(request.limit).filter(|limit| *limit > 0).unwrap_or(u32::MAX).min(MAX_EVENTS_IN_A_REPLY),
             keeps_latest: request.after_id.is_none(),
         };
-        let events = db.events(&filter).await?;
+        let events = match request.containing.as_str() {
+            "" => db.events(&filter).await?,
+            text => db.events_containing(&filter, text).await?,
+        };
         let has_more = !filter.keeps_latest && events.len() >= filter.limit as usize;
         let last_id = events.last().filter(|_| has_more).map_or(newest, |event| event.id);
         Ok(Events { events, last_id, serving: self.serving.is_some() })
@@ -120,13 +133,33 @@ impl Cluster {
 
     pub(super) async fn keep_events_pruned(self: Arc<Self>) {
         let Some(serving) = self.serving else { return };
+        let mut sightings = Sightings::default();
         loop {
-            let before = clock::now().saturating_sub_unsigned(serving.keep_events.as_secs());
-            let prune = self.store.write(move |db| Box::pin(db.prune_events(before, KEPT_REFUSALS)));
-            if let Err(error) = prune.await {
+            if let Err(error) = self.prune_events(serving.keep_events, &mut sightings).await {
                 tracing::error!("prune events: {error:#}");
             }
-            sleep(PRUNING_PERIOD.min(serving.keep_events)).await;
+            sleep(PRUNING_PERIOD.min(retention::longest_gap(serving.keep_events))).await;
+        }
+    }
+
+    async fn prune_events(&self, keep: Duration, sightings: &mut Sightings) -> Result<()> {
+        let newest = self.store.read().await?.last_event_id().await?.try_into()?;
+        let by_uptime = sightings.last_expired(newest, Instant::now(), keep);
+        let last_expired = by_uptime.max(self.last_expired_by_dates(keep).await?).unwrap_or(0);
+        self.store.write(move |db| Box::pin(db.prune_events(last_expired, KEPT_REFUSALS))).await
+    }
+
+    async fn last_expired_by_dates(&self, keep: Duration) -> Result<Option<i64>> {
+        let (mut walk, mut before_id) = (Walk::new(clock::now(), keep), i64::MAX);
+        loop {
+            let page = self.store.read().await?.event_times(before_id, MAX_EVENTS_IN_A_REPLY).await?;
+            let Some((oldest, _)) = page.last() else { return Ok(None) };
+            before_id = *oldest;
+            if let Some((id, _)) = page.into_iter().find(|(_, time)| walk.is_expired(*time)) {
+                return Ok(Some(id));
+            }
+            // SQLite's calls do not yield.
+            tokio::task::yield_now().await;
         }
     }
 }

@@ -32,7 +32,9 @@ macro_rules! select_events {
     ($order:literal) => {
         concat!(
             "SELECT * FROM events WHERE id > $1 AND id <= $2 AND happened_at >= $3
-             AND ($4 = ',,' OR $4 LIKE '%,' || kind || ',%') ORDER BY ",
+             AND ($4 = ',,' OR $4 LIKE '%,' || kind || ',%')
+             AND ($6 = '%%' OR lower(actor) LIKE $6 ESCAPE '!' OR lower(subject) LIKE $6 ESCAPE '!'
+                  OR lower(detail) LIKE $6 ESCAPE '!') ORDER BY ",
             $order,
             " LIMIT $5"
         )
@@ -54,10 +56,17 @@ impl Db {
 
     /// Oldest first.
     pub async fn events(&mut self, filter: &EventFilter) -> Result<Vec<Event>> {
+        self.events_containing(filter, "").await
+    }
+
+    /// Those whose actor, subject or detail has the text. Both databases fold the case of ASCII letters only.
+    pub async fn events_containing(&mut self, filter: &EventFilter, text: &str) -> Result<Vec<Event>> {
         let EventFilter { ids: (after, last), since, kinds, limit, keeps_latest } = filter;
         let select = if *keeps_latest { select_events!("id DESC") } else { select_events!("id") };
         let kinds = format!(",{},", kinds.join(","));
-        let mut events: Vec<Event> = self.all(select, values![after, last, since, kinds, limit]).await?;
+        let pattern =
+            format!("%{}%", text.to_ascii_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        let mut events: Vec<Event> = self.all(select, values![after, last, since, kinds, limit, pattern]).await?;
         events.sort_by_key(|event| event.id);
         Ok(events)
     }
@@ -68,11 +77,17 @@ impl Db {
         Ok(self.all(select, values![name, limit]).await?.into_iter().rev().collect())
     }
 
+    /// Ids and times, newest first.
+    pub async fn event_times(&mut self, before_id: i64, limit: u32) -> Result<Vec<(i64, i64)>> {
+        let select = "SELECT id, happened_at FROM events WHERE id < $1 ORDER BY id DESC LIMIT $2";
+        self.all(select, values![before_id, limit]).await
+    }
+
     /// Refusals have a count of their own, so that no caller can push other events out. The newest event always stays,
     /// so that no id is used twice.
-    pub async fn prune_events(&mut self, before: i64, kept_refusals: u32) -> Result<()> {
-        let old = "DELETE FROM events WHERE happened_at < $1 AND id < (SELECT MAX(id) FROM events)";
-        self.run(old, values![before]).await?;
+    pub async fn prune_events(&mut self, last_expired_id: i64, kept_refusals: u32) -> Result<()> {
+        let old = "DELETE FROM events WHERE id <= $1 AND id < (SELECT MAX(id) FROM events)";
+        self.run(old, values![last_expired_id]).await?;
         let excess = "DELETE FROM events WHERE kind = 'refusal'
              AND id <= (SELECT id FROM events WHERE kind = 'refusal' ORDER BY id DESC LIMIT 1 OFFSET $1)";
         self.run(excess, values![kept_refusals]).await

@@ -62,20 +62,67 @@ impl Browser {
         self.post("/execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
     }
 
+    /// What a reader sees of the first element that matches. Empty if there is none, or it is hidden.
+    pub fn text(&self, selector: &str) -> Result<String> {
+        Ok(self.texts(selector)?.into_iter().next().unwrap_or_default())
+    }
+
+    /// Of each element that matches and is shown.
+    pub fn texts(&self, selector: &str) -> Result<Vec<String>> {
+        let all = format!("[...document.querySelectorAll({})]", json!(selector));
+        Ok(serde_json::from_value(
+            self.value(&format!("{all}.filter(it => it.checkVisibility()).map(it => it.innerText)"))?,
+        )?)
+    }
+
+    /// Waits for something in the page, and fails with what the page shows.
+    pub fn until(&self, what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        until(what, holds).with_context(|| format!("{:?}\n{:?}", self.text("body"), self.errors()))
+    }
+
     pub fn until_text(&self, selector: &str, part: &str) -> Result<()> {
-        let text = |selector: &str| self.value(&format!("document.querySelector({})?.innerText", json!(selector)));
-        until(&format!("{selector} shows {part:?}"), || {
-            Ok(text(selector)?.as_str().is_some_and(|text| text.contains(part)))
-        })
-        .with_context(|| format!("{:?}\n{:?}", text("body"), self.errors()))
+        self.until(&format!("{selector} shows {part:?}"), || Ok(self.text(selector)?.contains(part)))
+    }
+
+    pub fn until_texts(&self, selector: &str, texts: &[&str]) -> Result<()> {
+        self.until(&format!("{selector} shows {texts:?}"), || Ok(self.texts(selector)? == texts))
     }
 
     /// With the real mouse, so far from the element's top left corner.
     pub fn click(&self, selector: &str, offset: u32) -> Result<()> {
-        let corner = self.value(&format!("document.querySelector({}).getBoundingClientRect()", json!(selector)))?;
+        self.press(selector, offset, 0)
+    }
+
+    /// Clicks with the middle button, and goes to the tab that this opens.
+    pub fn open_in_new_tab(&self, selector: &str, offset: u32) -> Result<()> {
+        let tabs = || anyhow::Ok(serde_json::from_value::<Vec<Value>>(self.send("GET", "/window/handles", "")?)?);
+        let old = tabs()?;
+        self.press(selector, offset, 1)?;
+        let new = eventually("a tab opens", PATIENCE, || {
+            tabs()?.into_iter().find(|tab| !old.contains(tab)).context("there is no new one")
+        })?;
+        self.post("/window", &json!({"handle": new})).map(drop)
+    }
+
+    fn press(&self, selector: &str, offset: u32, button: u8) -> Result<()> {
+        let locate = "it => (it.scrollIntoView({block: 'center'}), it.getBoundingClientRect())";
+        let corner = self.value(&format!("({locate})(document.querySelector({}))", json!(selector)))?;
         let [x, y] = ["x", "y"].map(|axis| corner[axis].as_f64().unwrap_or_default() as u32 + offset);
-        let actions = json!([{"type": "pointerMove", "x": x, "y": y}, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}]);
+        let actions = json!([
+            {"type": "pointerMove", "x": x, "y": y},
+            {"type": "pointerDown", "button": button},
+            {"type": "pointerUp", "button": button},
+        ]);
         self.post("/actions", &json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]})).map(drop)
+    }
+
+    /// With the real keyboard, over what a field holds. A newline is the Enter key.
+    pub fn type_in(&self, selector: &str, text: &str) -> Result<()> {
+        self.value(&format!("(it => (it.focus(), it.select?.()))(document.querySelector({}))", json!(selector)))?;
+        let keys = text.chars().map(|key| if key == '\n' { '\u{e007}' } else { key });
+        let actions: Vec<_> =
+            keys.flat_map(|key| ["keyDown", "keyUp"].map(|action| json!({"type": action, "value": key}))).collect();
+        self.post("/actions", &json!({"actions": [{"type": "key", "id": "keyboard", "actions": actions}]})).map(drop)
     }
 
     /// What scripts have thrown, and what the page's policy has blocked, since the last call.

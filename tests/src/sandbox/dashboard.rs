@@ -9,7 +9,7 @@ use super::{Cluster, Process, free_address};
 pub struct Dashboard {
     pub address: SocketAddr,
     pub token: String,
-    _process: Process,
+    pub process: Process,
 }
 
 impl Dashboard {
@@ -18,7 +18,7 @@ impl Dashboard {
         let process = Process::start(&mut cluster.command(&format!("ui --listen {address}"))?, cluster.path("ui.log"))?;
         process.until_logged("Ctrl-C")?;
         let token = process.log().lines().find_map(|line| Some(line.split_once("#token=")?.1.to_owned()));
-        Ok(Self { address, token: token.context("no address was printed")?, _process: process })
+        Ok(Self { address, token: token.context("no address was printed")?, process })
     }
 
     pub fn url(&self) -> String {

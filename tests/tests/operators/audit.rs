@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use expect_test::expect;
 use muster_tests::{
     command::Run,
-    sandbox::{Cluster, RawNode, assert_has, block_on, until},
+    sandbox::{Cluster, Fleet, RawNode, assert_has, block_on, until},
 };
 use serde_json::Value;
 
@@ -66,6 +66,32 @@ fn who_did_what_is_recorded_and_logged() -> Result<()> {
     daemon.until_logged("operator-remove")?;
     assert_has(&daemon.log(), "secret-read");
     Ok(())
+}
+
+/// The text is no pattern, on either database.
+fn finds_events_by_their_text(cluster: &Cluster) -> Result<()> {
+    for user in ["a_b", "axb", "100%!"] {
+        cluster.command("reset n2")?.env("SUDO_USER", user).run()?;
+    }
+    for (text, count) in [("A_B", 1), ("%", 1), ("%!", 1), ("N2", 3), ("MUSTER.yaml", 1), ("nothing", 0)] {
+        assert_eq!(events(cluster, &format!("--kind apply,reset --containing {text}"))?.len(), count, "{text}");
+    }
+    assert_has(&cluster.exits(2, &format!("events --containing {}", "x".repeat(2000)))?, "longer than");
+    Ok(())
+}
+
+#[test]
+fn events_are_found_by_their_text() -> Result<()> {
+    finds_events_by_their_text(&Cluster::new(INVENTORY)?)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run make test as root"]
+fn events_are_found_and_pruned_on_postgresql() -> Result<()> {
+    let mut fleet = Fleet::new(1, INVENTORY)?;
+    finds_events_by_their_text(&fleet.cluster)?;
+    fleet.start(0, "--keep-events 4s")?;
+    until("only the newest is left", || Ok(events(&fleet.cluster, "--after 0")?.len() == 1))
 }
 
 #[test]

@@ -1,9 +1,51 @@
 //! The dashboard in a real Chromium.
 
+mod events;
+mod freshness;
+mod overview;
+mod reading;
+mod search;
+
 use anyhow::Result;
-use muster_tests::sandbox::{Browser, Cluster, Dashboard, until};
+use muster_proto::v1::Report;
+use muster_tests::{
+    command::Run,
+    sandbox::{Browser, Cluster, Dashboard, RawNode, RawSession, until},
+};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::terminal::{answer_with_hostile_logs, hostile_node};
+
+/// A browser on the first page of the cluster's dashboard.
+fn watch(cluster: &Cluster) -> Result<(Dashboard, Browser)> {
+    let (dashboard, browser) = (Dashboard::start(cluster)?, Browser::start(&[])?);
+    browser.open(&dashboard.url())?;
+    browser.until_text("button.ready", "ready")?;
+    Ok((dashboard, browser))
+}
+
+fn go_to(browser: &Browser, page: &str) -> Result<()> {
+    browser.value(&format!("location.hash = '#/{page}'")).map(drop)
+}
+
+#[track_caller]
+fn assert_no_errors(browser: &Browser) -> Result<()> {
+    assert_eq!(browser.errors()?, [] as [serde_json::Value; 0]);
+    Ok(())
+}
+
+/// Keeps the streams of raw nodes alive while the test's own thread waits.
+fn background() -> Result<Runtime> {
+    Ok(Builder::new_multi_thread().worker_threads(1).enable_all().build()?)
+}
+
+async fn reporting(cluster: &Cluster, name: &str, report: Report) -> Result<RawSession> {
+    let mut node = RawNode::new(cluster, name)?;
+    node.enrol().await?;
+    let mut session = node.open().await?;
+    session.report(Report { generation: 1, ..report }).await?;
+    Ok(session)
+}
 
 /// Whether the grid's first square has the colour of a state.
 fn first_square_is(browser: &Browser, state: &str) -> Result<()> {
@@ -20,11 +62,8 @@ fn first_square_is(browser: &Browser, state: &str) -> Result<()> {
 fn a_browser_watches_a_node_go_from_pending_to_failed_to_ready() -> Result<()> {
     let cluster =
         Cluster::new("nodes: {a1: {config: {files: {/opt/a/f: {content: x}}}}, bad: {}, 'n[0001-9998]': {}}")?;
-    let daemon = cluster.serve()?;
-    let (dashboard, browser) = (Dashboard::start(&cluster)?, Browser::start(&[])?);
-    browser.open(&format!("http://{}/", dashboard.address))?;
-    browser.until_text("#trouble", "Open the whole address")?;
-    browser.open(&dashboard.url())?;
+    let _daemon = cluster.serve()?;
+    let (_dashboard, browser) = watch(&cluster)?;
     browser.until_text("button.pending", "10,000")?;
     first_square_is(&browser, "pending")?;
     assert_eq!(browser.value("location.hash")?, "#/");
@@ -43,23 +82,34 @@ fn a_browser_watches_a_node_go_from_pending_to_failed_to_ready() -> Result<()> {
     browser.click("#cluster", 5)?;
     first_square_is(&browser, "ready")?;
     browser.until_text(".waterfall", "ready")?;
+    browser.type_in("input", "n[0001-9000]")?;
+    browser.until_text(".found", "9,000 nodes: n[0001-9000]")?;
+    assert_eq!(browser.texts(".found tr")?.len(), 100);
+    assert_no_errors(&browser)
+}
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+#[test]
+#[ignore = "needs Chromium: run make test as root"]
+fn what_nodes_and_users_write_stays_text_on_every_page() -> Result<()> {
+    let cluster = Cluster::new("nodes: {bad: {}}")?;
+    let (_daemon, runtime) = (cluster.serve()?, background()?);
     runtime.spawn(answer_with_hostile_logs(runtime.block_on(hostile_node(&cluster, "bad"))?));
-    for (page, selector) in [("", ".causes"), ("nodes/bad", ".standing"), ("nodes/bad", ".log")] {
-        browser.value(&format!("location.hash = '#/{page}'"))?;
-        browser.until_text(selector, "<img src=x onerror=")?;
-        assert_eq!(
-            browser.value("[document.title, document.querySelectorAll('img, main script').length]")?.to_string(),
-            r#"["test · Muster",0]"#
-        );
+    cluster.command("user-data bad")?.env("SUDO_USER", "<img/src=x>").run()?;
+    let (_dashboard, browser) = watch(&cluster)?;
+    for (page, selector) in [
+        ("", ".causes"),
+        ("?find=bad", ".found"),
+        ("?find=<img>[", ".found"),
+        ("nodes/bad", ".standing"),
+        ("nodes/bad", ".steps"),
+        ("nodes/bad", ".log"),
+        ("events", ".events"),
+        ("events?kind=<img>", ".note"),
+    ] {
+        go_to(&browser, page)?;
+        browser.until_text(selector, "<img")?;
+        assert_eq!(browser.value("document.querySelectorAll('img, main script').length")?, 0);
+        assert_ne!(browser.value("document.title")?, "owned");
     }
-    browser.value("location.hash = '#/events'")?;
-    browser.until_text("main", "enrol")?;
-    drop(daemon);
-    browser.until_text("#trouble", "The controller is not running")?;
-    let _daemon = cluster.serve()?;
-    until("the warning goes", || Ok(browser.value("document.querySelector('#trouble').hidden")? == true))?;
-    assert_eq!(browser.errors()?, [] as [serde_json::Value; 0]);
-    Ok(())
+    assert_no_errors(&browser)
 }

@@ -6,6 +6,7 @@ mod callers;
 mod doctor;
 mod login;
 mod monitoring;
+mod retention;
 mod scene;
 mod snapshots;
 mod terminal;

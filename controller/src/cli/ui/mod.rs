@@ -1,7 +1,10 @@
 //! `muster ui`: a read-only dashboard. It runs here and asks the controller as you, like any other command.
 
+mod caller;
+mod latest;
 mod overview;
 mod routes;
+mod search;
 
 use std::{
     env,
@@ -9,20 +12,19 @@ use std::{
     net::SocketAddr,
     ops::ControlFlow,
     process::Stdio,
-    sync::Arc,
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use muster_proto::v1::StatusRequest;
 use tempfile::NamedTempFile;
-use tokio::sync::{Mutex, watch};
 
-use self::{
-    overview::Overview,
-    routes::{Published, Shared},
-};
+use self::{caller::Caller, latest::Latest, routes::Shared};
 use super::{Target, listening, output, watch::News};
-use crate::{api::serve_http, identity::random_bytes};
+use crate::{api::serve_http, identity::random_bytes, sync::lock};
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -67,31 +69,39 @@ pub struct Dashboard {
 
 impl Dashboard {
     pub async fn start(target: &Target, address: SocketAddr) -> Result<Self> {
-        target.call(async |client| client.get_history(muster_proto::v1::Nothing {}).await).await?;
+        let status = target.call(async |client| client.get_status(status_request()).await).await?;
         let listener = listening::bind(address).with_context(|| format!("listen on {address}"))?;
         let token = hex::encode(random_bytes(16)?);
         let url = format!("http://{}/#token={token}", listener.local_addr()?);
-        let published = watch::Sender::new(Published::default());
-        let shared = Arc::new(Shared { target: target.clone(), token, published, link: Mutex::default() });
+        let latest = Mutex::new(Latest::new(status, latest::now()));
+        let shared = Arc::new(Shared { caller: Caller::new(target.clone()), token, latest });
         tokio::spawn(serve_http(listener, routes::router(shared.clone())));
         Ok(Self { url, shared })
     }
 
     /// One watch serves every tab. It ends only if the controller refuses this operator.
     pub async fn keep_current(&self) -> Result<()> {
-        let mut overview = Overview::default();
-        let publish = |news: News| {
-            match news {
-                Ok(status) => overview = Overview::of(&status),
-                Err(error) => {
-                    overview.trouble = Some(format!("The controller does not answer, so this is old: {error}"))
-                }
-            }
-            let json = serde_json::to_vec(&overview)?;
-            self.shared.published.send_if_modified(|published| published.replace(json));
+        let Shared { caller, latest, .. } = &*self.shared;
+        let hear = |news: News| {
+            lock(latest).hear(news, latest::now());
             Ok(ControlFlow::Continue(()))
         };
-        super::watch::watch(&self.shared.target, StatusRequest { without_steps: true, ..Default::default() }, publish)
-            .await
+        let stay_connected = async {
+            loop {
+                if lock(latest).snapshot.status.serving {
+                    // The watch meets the same failure, and reports it.
+                    let _ = caller.stay_connected(|| lock(latest).answered_at = latest::now()).await;
+                }
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+            }
+        };
+        tokio::select! {
+            result = super::watch::watch(&caller.target, status_request(), hear) => result,
+            never = stay_connected => never,
+        }
     }
+}
+
+fn status_request() -> StatusRequest {
+    StatusRequest { without_steps: true, ..Default::default() }
 }

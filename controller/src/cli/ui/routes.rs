@@ -1,12 +1,11 @@
 //! The dashboard's HTTP routes. Its files are open to all and hold no data; the data needs the token.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use axum::{
     Router,
-    body::Bytes,
-    extract::{Path, Request, State},
+    extract::{Path, RawQuery, Request, State},
     http::{HeaderValue, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -15,57 +14,33 @@ use axum::{
 use muster_proto::v1::{EventsRequest, Named, Selection};
 use serde::Serialize;
 use serde_json::json;
-use tokio::sync::{Mutex, watch};
 
-use crate::{
-    cli::{
-        Target,
-        connection::{Client, Link},
-    },
-    failure::{from_status, is_bad_input},
-    identity::digest,
+use super::{
+    caller::Caller,
+    latest::{self, Latest},
+    overview::Overview,
+    search::{self, Found},
 };
+use crate::{audit::Kind, failure::is_bad_input, identity::digest, sync::lock};
 
-const LONG_POLL: Duration = Duration::from_secs(20);
-const EVENTS_SHOWN: u32 = 200;
+const EVENTS_ON_A_PAGE: u32 = 100;
 /// No script but ours runs, and nothing that it does can turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const FILES: [(&str, &str); 7] = [
-    ("style.css", include_str!("../../../dashboard/style.css")),
-    ("main.js", include_str!("../../../dashboard/main.js")),
-    ("api.js", include_str!("../../../dashboard/api.js")),
-    ("parts.js", include_str!("../../../dashboard/parts.js")),
-    ("grid.js", include_str!("../../../dashboard/grid.js")),
-    ("overview.js", include_str!("../../../dashboard/overview.js")),
-    ("node.js", include_str!("../../../dashboard/node.js")),
-];
+macro_rules! files {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../dashboard/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files! {
+    "api.js" "events.js" "found.js" "grid.js" "header.js" "live.js" "main.js" "node.js" "overview.js" "parts.js"
+    "patch.js" "style.css" "time.js" "token.js"
+};
 
 pub struct Shared {
-    pub target: Target,
+    pub caller: Caller,
     pub token: String,
-    pub published: watch::Sender<Published>,
-    /// Kept while a daemon answers, since one over SSH is slow to make.
-    pub link: Mutex<Option<Link>>,
-}
-
-#[derive(Default, Clone)]
-pub struct Published {
-    /// Zero until there is an overview.
-    version: u64,
-    json: Bytes,
-}
-
-impl Published {
-    /// Returns whether it is news.
-    pub fn replace(&mut self, json: Vec<u8>) -> bool {
-        let is_news = self.json != json;
-        if is_news {
-            *self = Self { version: self.version + 1, json: json.into() };
-        }
-        is_news
-    }
+    pub latest: Mutex<Latest>,
 }
 
 pub fn router(shared: Arc<Shared>) -> Router {
@@ -105,72 +80,86 @@ async fn harden(mut response: Response) -> Response {
 }
 
 async fn file(Path(name): Path<String>) -> Result<impl IntoResponse, StatusCode> {
-    let (name, text) = FILES.into_iter().find(|(known, _)| *known == name).ok_or(StatusCode::NOT_FOUND)?;
+    let (name, text) = FILES.iter().copied().find(|(known, _)| *known == name).ok_or(StatusCode::NOT_FOUND)?;
     Ok(([(header::CONTENT_TYPE, if name.ends_with(".css") { "text/css" } else { "text/javascript" })], text))
 }
 
-/// Held until there is a version other than the one that the page has seen.
-async fn overview(State(shared): State<Arc<Shared>>, Path(seen): Path<u64>) -> Response {
-    let mut published = shared.published.subscribe();
-    let news = async { published.wait_for(|it| ![0, seen].contains(&it.version)).await.map(|it| it.clone()) };
-    let Ok(Ok(Published { version, json })) = tokio::time::timeout(LONG_POLL, news).await else {
-        return StatusCode::NO_CONTENT.into_response();
+#[derive(Serialize)]
+struct OverviewReply<'a> {
+    version: u64,
+    age_ms: u128,
+    trouble: Option<String>,
+    /// Both are left out if the page has seen this version.
+    overview: Option<&'a Overview>,
+    found: Option<Found<'a>>,
+}
+
+/// Never held: a browser opens only six connections to one address, for all of its tabs.
+async fn overview(State(shared): State<Arc<Shared>>, Path(seen): Path<u64>, query: RawQuery) -> Response {
+    let (snapshot, age, trouble) = {
+        let (latest, now) = (lock(&shared.latest), latest::now());
+        (latest.snapshot.clone(), latest.age(now), latest.trouble(now))
     };
-    ([("content-type", "application/json".to_owned()), ("muster-version", version.to_string())], json).into_response()
+    let [text, only] = ["find", "only"].map(|name| parameter(&query, name));
+    // A nodeset may have a million names.
+    let reply = tokio::task::spawn_blocking(move || {
+        let is_news = snapshot.version != seen;
+        let is_search = !(text.trim().is_empty() && only.is_empty());
+        respond(Ok(OverviewReply {
+            version: snapshot.version,
+            age_ms: age.as_millis(),
+            trouble,
+            overview: is_news.then_some(&snapshot.overview),
+            found: (is_news && is_search).then(|| search::find(&snapshot.status.nodes, &text, &only)),
+        }))
+    });
+    reply.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
 async fn node(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Response {
-    shared
-        .answer(|mut client| async move {
-            let detail = client.get_node(Named { name }).await?.into_inner();
-            let sets = detail.status.iter().map(|node| node.name.clone()).collect();
-            let facts = client.get_facts(Selection { sets }).await?.into_inner().facts.into_values().next();
-            Ok(json!({"node": detail, "facts": facts}))
-        })
-        .await
+    let answer = shared.caller.ask(|mut client| async move {
+        let detail = client.get_node(Named { name }).await?.into_inner();
+        let sets = detail.status.iter().map(|node| node.name.clone()).collect();
+        let facts = client.get_facts(Selection { sets }).await?.into_inner().facts.into_values().next();
+        Ok(json!({"node": detail, "facts": facts}))
+    });
+    respond(answer.await)
 }
 
 async fn log(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Response {
-    shared.answer(|mut client| async move { Ok(client.get_log(Named { name }).await?.into_inner().lines) }).await
+    let answer =
+        shared.caller.ask(|mut client| async move { Ok(client.get_log(Named { name }).await?.into_inner().lines) });
+    respond(answer.await)
 }
 
-async fn events(State(shared): State<Arc<Shared>>) -> Response {
-    let request = EventsRequest { limit: EVENTS_SHOWN, ..EventsRequest::default() };
-    shared.answer(|mut client| async move { Ok(client.get_events(request).await?.into_inner().events) }).await
+/// Newest first.
+async fn events(State(shared): State<Arc<Shared>>, query: RawQuery) -> Response {
+    let request = EventsRequest {
+        // One more shows whether there is another page.
+        limit: EVENTS_ON_A_PAGE + 1,
+        kinds: parameter(&query, "kind").split_terminator(',').map(Into::into).collect(),
+        before_id: parameter(&query, "before").parse().ok(),
+        containing: parameter(&query, "find").trim().into(),
+        ..EventsRequest::default()
+    };
+    let answer = shared.caller.ask(|mut client| async move {
+        let mut newest_first = client.get_events(request).await?.into_inner().events.into_iter().rev();
+        let events: Vec<_> = newest_first.by_ref().take(EVENTS_ON_A_PAGE as usize).collect();
+        Ok(json!({"events": events, "has_older": newest_first.next().is_some(), "kinds": Kind::WORDS}))
+    });
+    respond(answer.await)
 }
 
-impl Shared {
-    async fn answer<T: Serialize + Send, F>(&self, ask: impl FnOnce(Client) -> F) -> Response
-    where
-        F: Future<Output = Result<T, tonic::Status>>,
-    {
-        match self.ask(ask).await.and_then(|value| Ok(serde_json::to_vec(&value)?)) {
-            Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
-            Err(error) if is_bad_input(&error) => (StatusCode::NOT_FOUND, format!("{error:#}")).into_response(),
-            Err(error) => (StatusCode::BAD_GATEWAY, format!("{error:#}")).into_response(),
-        }
-    }
+/// Empty if it is absent.
+fn parameter(RawQuery(query): &RawQuery, name: &str) -> String {
+    let mut pairs = form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
+}
 
-    async fn ask<T, F>(&self, ask: impl FnOnce(Client) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T, tonic::Status>>,
-    {
-        let kept = self.link.lock().await.as_ref().map(|link| link.client.clone());
-        if let Some(client) = kept {
-            let result = ask(client).await;
-            if result.as_ref().is_err_and(|status| std::error::Error::source(status).is_some()) {
-                self.link.lock().await.take();
-            }
-            return result.map_err(from_status);
-        }
-        let link = self.target.link().await?;
-        let result = ask(link.client.clone()).await.map_err(from_status);
-        // With no daemon, a link holds the state's lock, and would keep one from starting.
-        let is_daemon = link.client.clone().get_events(EventsRequest { limit: 1, ..Default::default() }).await;
-        if !is_daemon.is_ok_and(|page| page.get_ref().serving) {
-            return link.close(result).await;
-        }
-        *self.link.lock().await = Some(link);
-        result
+fn respond(answer: Result<impl Serialize>) -> Response {
+    match answer.and_then(|value| Ok(serde_json::to_vec(&value)?)) {
+        Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        Err(error) if is_bad_input(&error) => (StatusCode::NOT_FOUND, format!("{error:#}")).into_response(),
+        Err(error) => (StatusCode::BAD_GATEWAY, format!("{error:#}")).into_response(),
     }
 }
