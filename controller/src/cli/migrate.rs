@@ -27,8 +27,8 @@ pub async fn run(state: &StateDir, options: Options) -> Result<()> {
     };
     Cluster::migrate(state.path(), &url).await?;
     output::note(format_args!(
-        "The cluster is now in {url}, and `muster serve` here uses that.\n\
-         For another controller, copy {} to its state directory, set MUSTER_DATABASE, and run `muster serve`.\n\
+        "The cluster is now in {url}, and the controller here uses that once it is started.\n\
+         For another controller, copy {} to its state directory, set MUSTER_DATABASE, and start it.\n\
          {FORMER_DATABASE} is no longer used, and can be deleted.",
         state.path().join(MASTER_KEY).display()
     ));
