@@ -91,16 +91,3 @@ services: {{frail: running}}"
     }
     succeeds(lab, "vars: {}")
 }
-#[test]
-#[ignore]
-fn tmp_measure() -> Result<()> {
-    Lab::test_without_domain(|lab| {
-        let node = &lab.container(&N1);
-        site::open(lab, &site::lone(KEPT), &[&N1])?;
-        println!("{}", node.sudo(r#"p=$(systemctl show -P MainPID muster-agent); sleep 15
-c() { for t in /proc/$p/task/*; do echo -n "$(cat $t/comm):$(awk '/^voluntary/ {print $2}' $t/status) "; done; cut -d' ' -f14-17 /proc/$p/stat; }; c; sleep 40; c
-for a in "systemctl kill -s KILL steady" "umount /mnt/bound" "systemctl stop ssh" "systemctl restart steady2" "systemctl daemon-reexec; systemctl stop steady2"; do echo "== $a"; eval "$a"; for i in $(seq 10); do echo -n "$(muster-agent status | head -1 | cut -d: -f1) "; sleep 0.3; done; echo; done
-journalctl -u muster-agent -o short-precise | tail -22; muster-agent status"#)?);
-        repairs(lab, node)
-    })
-}
