@@ -129,7 +129,7 @@ impl Cluster {
             ..ApplyReply::default()
         };
         let roll = Arc::new(Roll::read(&mut self.store.read().await?, &inventory).await?);
-        let review = self.review(&world, &inventory, &roll).await?;
+        let review = self.review(&world, &source, &inventory, &roll).await?;
         let Some(generation) = self.next_generation(&world, &source).await? else {
             // A script that applies the same file again joins the waves under way.
             let is_under_way = world.rollout.as_ref().is_some_and(|rollout| rollout.halted.is_none());

@@ -30,7 +30,7 @@ impl Cluster {
         let (source, inventory) = self.checked(&request).await?;
         let changed = self.next_generation(&world, &source).await?.is_some();
         let roll = Arc::new(Roll::read(&mut self.store.read().await?, &inventory).await?);
-        let refusals = self.review(&world, &inventory, &roll).await?.refusals(&request);
+        let refusals = self.review(&world, &source, &inventory, &roll).await?.refusals(&request);
         compute(move || {
             let (before, after) = (world.inventory(), &inventory);
             Ok(PlanReply {

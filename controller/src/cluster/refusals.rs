@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     failure::refusal,
-    inventory::{AccountIds, Inventory, JoinKind, Resolver, SecretKind},
+    inventory::{AccountIds, Inventory, JoinKind, Resolver, SecretKind, Source},
 };
 
 const EXAMPLES: usize = 5;
@@ -76,10 +76,20 @@ fn listed(items: &[String]) -> String {
 }
 
 impl Cluster {
-    pub(super) async fn review(&self, world: &Arc<World>, inventory: &Inventory, roll: &Arc<Roll>) -> Result<Review> {
+    pub(super) async fn review(
+        &self,
+        world: &Arc<World>,
+        source: &Source,
+        inventory: &Inventory,
+        roll: &Arc<Roll>,
+    ) -> Result<Review> {
         let lost = self.lost_secrets(world).await?;
         let mut db = self.store.read().await?;
         let (mut ids, set) = (db.account_ids().await?, db.secret_times().await?);
+        let last_whole = db.generations().await?.into_iter().rfind(|row| !row.is_partial).map_or(0, |row| row.number);
+        // After several halts, going back also changes nodes that wait for their wave, and brings them nothing untried.
+        let goes_back =
+            world.rollout.is_some() && last_whole > 0 && db.source(last_whole).await?.has_same_content(source);
         drop(db);
         let is_at_risk = |name: &str, kind| {
             let is_made = kind != SecretKind::Supplied && !set.contains_key(name);
@@ -95,7 +105,7 @@ impl Cluster {
             let mut renumbered = ids.update(&AccountIds::of(&resolver));
             renumbered.extend(remapped(world.inventory(), &inventory));
             renumbered.extend(remade_disks(&world, &resolver, &roll));
-            let carried = carried(&world, &inventory, &roll)?;
+            let carried = if goes_back { String::new() } else { carried(&world, &inventory, &roll)? };
 
             let mut refusals = Vec::new();
             if let Some(rollout) = world.rollout.as_ref().filter(|_| !carried.is_empty()) {
@@ -105,7 +115,7 @@ impl Cluster {
                     .map_or("is still going out in waves".into(), |why| format!("has halted ({why})"));
                 let why = format!(
                     "generation {} {stage}, and this would take its change to {carried} at once. Undo it with `muster \
-                     rollback`, go on in waves with --batch, or add `--allow halted`.",
+                     rollback {last_whole}`, go on in waves with --batch, or add `--allow halted`.",
                     world.generation
                 );
                 refusals.push((Allow::Halted, why));
