@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use super::{Machine, Postgres, Process, free_address, until};
 use crate::{
     command::{Run, printed},
+    manual::Shell,
     programs,
 };
 
@@ -120,6 +121,14 @@ impl Cluster {
 
     pub fn wait(&self, nodes: &str) -> Result<()> {
         self.ok(&format!("wait {nodes} --timeout 2m")).map(drop)
+    }
+
+    pub fn shell(&self) -> Shell<'_> {
+        Shell::new(|| {
+            let mut sh = Command::new("sh");
+            sh.current_dir(self.path(""));
+            sh
+        })
     }
 
     /// For agents that ran once, and are gone.

@@ -31,10 +31,11 @@ fn waves_and_the_freeing_of_names_go_on_once_when_the_leader_dies() -> Result<()
     fleet.start(1, "--grace 20s")?;
     fleet.start(2, "--grace 20s")?;
 
-    // The second wave cannot end before the leader does.
-    signal(&agents[1], rustix::process::Signal::STOP)?;
     fleet.cluster.write(&body("new"))?;
     let _apply = Process::start(&mut fleet.cluster.command("apply muster.yaml --batch 1")?, fleet.cluster.path("log"))?;
+    until("the first wave starts", || Ok(fleet.json(1, "status")?["rollout"]["wave"] == 1))?;
+    // The second wave cannot end before the leader does.
+    signal(&agents[1], rustix::process::Signal::STOP)?;
     until("the second wave starts", || Ok(fleet.json(1, "status")?["rollout"]["wave"] == 2))?;
     fleet.daemons[0] = None;
     assert_eq!(machines[2].read("/f")?, "old");

@@ -68,7 +68,7 @@ fn a_database_that_is_down_is_a_finding_with_or_without_a_daemon() -> Result<()>
     }
     fleet.daemons.clear();
     let said = fleet.cluster.exits(1, "doctor")?;
-    assert_has(&said, "fail  database    connect to postgresql://");
+    assert_has(&said, "fail  database    connect to the database muster on ");
     assert!(!said.contains("sesame"));
     Ok(())
 }

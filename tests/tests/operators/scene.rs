@@ -74,33 +74,41 @@ impl Scene {
             )
         };
         let no_disk = failed("disks /srv/home", "no disk matches /dev/disk/azure/scsi1/lun0");
-        scene.join("nfs1", vec![no_disk]).await?;
-        scene.join("login1", vec![failed("directory", "clock: this node is 6m ahead of dc1"), done()]).await?;
+        let mut stories = vec![
+            ("nfs1", vec![no_disk]),
+            ("login1", vec![failed("directory", "clock: this node is 6m ahead of dc1"), done()]),
+        ];
         for (names, last) in [
             ("cpu0001 cpu0002 cpu0003 cpu0004", waiting("nfs1")),
             ("cpu0005", waiting("nfs2")),
             ("gpu1 gpu2 gpu4", done()),
             ("gpu3", failed("expect", "GPUs: 3 of 4")),
         ] {
-            for name in names.split(' ') {
-                scene.join(name, vec![last.clone()]).await?;
-            }
+            stories.extend(names.split(' ').map(|name| (name, vec![last.clone()])));
         }
-        RawNode::new(&scene.cluster, "twin1")?.enrol().await?;
+        // Each of these changes what the other nodes must have, so they come before any report.
+        scene.cluster.ok("revoke old1")?;
+        let mut nodes = Vec::new();
+        for name in stories.iter().map(|(name, _)| *name).chain(["twin1"]) {
+            let mut node = RawNode::new(&scene.cluster, name)?;
+            node.enrol().await?;
+            nodes.push(node);
+        }
         for name in ["far1", "twin1"] {
             assert!(RawNode::new(&scene.cluster, name)?.enrol().await.is_err());
         }
-        scene.cluster.ok("revoke old1")?;
+        for (node, (name, last_steps)) in nodes.iter().zip(stories) {
+            scene.join(node, name, last_steps).await?;
+        }
         Ok(scene)
     }
 
-    async fn join(&mut self, name: &str, last_steps: Vec<StepReport>) -> Result<()> {
-        let mut node = RawNode::new(&self.cluster, name)?;
-        node.enrol().await?;
+    async fn join(&mut self, node: &RawNode, name: &str, last_steps: Vec<StepReport>) -> Result<()> {
         let mut session = node.open().await?;
+        let revision = session.update().await?.revision;
         session.send(agent_message::Body::Facts(facts(name)))?;
         for last in last_steps {
-            session.report(report(last)).await?;
+            session.report(Report { revision, ..report(last) }).await?;
         }
         self.sessions.push(session);
         Ok(())

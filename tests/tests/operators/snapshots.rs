@@ -16,6 +16,9 @@ fn without_times(text: &str) -> String {
     while let Some((end, _)) = text.match_indices('Z').find(|(end, _)| is_time(&text, *end)) {
         text.replace_range(end - 19..=end, "TIME");
     }
+    while let Some((before, rest)) = text.split_once("last seen ") {
+        text = format!("{before}LAST SEEN{}", rest.split_once(" ago").map_or(rest, |(_, after)| after));
+    }
     text
 }
 

@@ -61,9 +61,10 @@ fn watch_and_wait_redraw_as_nodes_come() -> Result<()> {
     let start =
         |command, log| Process::start(&mut cluster.on_terminal((80, 24), "NO_COLOR=1", command)?, cluster.path(log));
     let (watch, mut wait) = (start("status --watch", "watch.log")?, start("wait", "wait.log")?);
+    let mut agents = Vec::new();
     for (name, before) in [("n1", "2 pending  n[1-2]"), ("n2", "1 ready, 1 pending")] {
         [&watch, &wait].iter().try_for_each(|process| process.until_logged(before))?;
-        cluster.machine(name)?.converge()?;
+        agents.push(cluster.machine(name)?.start()?);
     }
     watch.until_logged("\x1b[Jtest, generation 1: 2 ready")?;
     until("the wait ends", || Ok(!wait.is_running()))?;

@@ -69,7 +69,7 @@ roles:
     assert!(!client.path("/etc/server").exists());
 
     cluster.machine("nfs1")?.converge()?;
-    cluster.wait("")?;
+    cluster.wait("n1")?;
     assert_eq!(client.read("/etc/server")?, "127.0.0.1");
     Ok(())
 }

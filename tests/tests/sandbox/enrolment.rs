@@ -160,6 +160,8 @@ fn a_revocation_kills_key_and_token_and_a_reset_lifts_it() -> Result<()> {
     cluster.ok("reset n1")?;
     drop(agent);
     assert_has(&machine.refusal()?, "banned");
+    assert_has(&replacement.refusal()?, "token is not valid");
+    let replacement = cluster.machine("n1")?;
     replacement.converge()?;
     assert_ne!(replacement.read("/etc/ssh/ssh_host_ecdsa_key.pub")?, key);
     Ok(())

@@ -6,6 +6,8 @@ use anyhow::Result;
 use muster_proto::v1::{Hello, Stamp};
 use muster_tests::{
     command::Run,
+    manual::Section,
+    programs,
     sandbox::{Cluster, Machine, RawNode, assert_has, block_on, until},
 };
 use prost::Message;
@@ -37,9 +39,12 @@ fn restored() -> Result<(Cluster, Machine)> {
     Ok((cluster, machine))
 }
 
-/// `ssh NODE sudo muster-agent secret NAME | muster secret set NAME`
+/// Runs the manual's command, with a sandbox in place of the node.
 fn recover(cluster: &Cluster, machine: &Machine, secret: &str) -> Result<()> {
-    cluster.set_secret(secret, &machine.command("secret")?.arg(secret).text()?).map(drop)
+    let [command] = Section::recovery("Secrets that are newer than the backup")?.blocks()?;
+    let agent = format!("{} secret --root {}", programs::agent()?.display(), machine.path("/").display());
+    let command = command.replace("ssh n1 sudo muster-agent secret", &agent).replace("munge", secret);
+    cluster.shell().run(&command).map(drop)
 }
 
 #[test]

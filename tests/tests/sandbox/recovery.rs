@@ -3,14 +3,13 @@
 use std::{
     fs,
     os::unix::fs::{MetadataExt, symlink},
-    process::Command,
     time::Duration,
 };
 
 use anyhow::Result;
 use muster_tests::{
     command::{Run, printed},
-    manual::{Section, Shell},
+    manual::Section,
     sandbox::{Cluster, Fleet, Process, assert_has, free_address, until},
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,17 +23,9 @@ secrets: {made: {generate: password}, given: {}}
 nodes: {'n[1-4]': {}}
 roles: {all: {files: {/made: {secret: made}, /given: {secret: given}}}}";
 
-fn shell(cluster: &Cluster) -> Shell<'_> {
-    Shell::new(|| {
-        let mut sh = Command::new("sh");
-        sh.current_dir(cluster.path(""));
-        sh
-    })
-}
-
 fn back_up(cluster: &Cluster) -> Result<()> {
     let [backup] = Section::recovery("Making a backup")?.blocks()?;
-    shell(cluster).run(&backup).map(drop)
+    cluster.shell().run(&backup).map(drop)
 }
 
 /// Also points the test's own commands at the restored state, and starts its controller.
@@ -43,7 +34,7 @@ fn restore(cluster: &Cluster, lost: Process) -> Result<Process> {
     let [restore] = section.blocks()?;
     drop(lost);
     fs::remove_dir_all(cluster.path("state"))?;
-    shell(cluster).run(&restore)?;
+    cluster.shell().run(&restore)?;
     symlink("restored", cluster.path("state"))?;
     section.command("serve")?;
     cluster.serve()
@@ -51,7 +42,7 @@ fn restore(cluster: &Cluster, lost: Process) -> Result<Process> {
 
 fn resume(cluster: &Cluster) -> Result<()> {
     let [resume] = Section::recovery("Resuming")?.blocks()?;
-    shell(cluster).run(&resume).map(drop)
+    cluster.shell().run(&resume).map(drop)
 }
 
 fn stop_cleanly(mut daemon: Process) -> Result<()> {
@@ -70,10 +61,10 @@ fn a_running_controller_writes_back_a_key_that_is_damaged_or_gone() -> Result<()
         let report = cluster.exits(1, "doctor")?;
         assert_has(&report, "fail  key         state/master.key is ");
         assert_has(&report, "run `muster backup FILE` now");
-        assert_has(&shell(&cluster).run(&cure)?, "ok    key");
+        assert_has(&cluster.shell().run(&cure)?, "ok    key");
         assert_eq!((fs::read(&path)?, fs::metadata(&path)?.mode() & 0o777), (key.clone(), 0o600));
     }
-    assert_eq!(shell(&cluster).run("cat state/master.key.damaged-*")?, "\x07".repeat(32));
+    assert_eq!(cluster.shell().run("cat state/master.key.damaged-*")?, "\x07".repeat(32));
     cluster.ok("--state proof restore cluster.age")?;
     assert_eq!(cluster.ok("--state proof secret get made")?, secret);
 
@@ -117,7 +108,7 @@ fn a_stopped_controller_takes_its_key_from_an_old_backup_and_loses_nothing() -> 
         assert_has(&report, "`muster --state spare restore BACKUP`");
         cluster.exits(1, "backup cluster.age")?;
         assert_eq!(fs::read(cluster.path("cluster.age"))?, backup);
-        shell(&cluster).run(&cure)?;
+        cluster.shell().run(&cure)?;
         assert_eq!(fs::metadata(&path)?.mode() & 0o777, 0o600);
         assert_has(&cluster.ok("secret get given")?, "later");
     }
@@ -148,12 +139,12 @@ fn what_is_repeated_during_the_pause_holds_after_it() -> Result<()> {
         steps.command("secret rotate")?,
         steps.command("operator remove")?,
     );
-    shell(&cluster).run(&changes)?;
+    cluster.shell().run(&changes)?;
     cluster.wait("n1,n4")?;
 
     let _daemon = restore(&cluster, daemon)?;
-    shell(&cluster).until_online(&["n1", "n4"], PATIENCE)?;
-    shell(&cluster).run(&changes)?;
+    cluster.shell().until_online(&["n1", "n4"], PATIENCE)?;
+    cluster.shell().run(&changes)?;
     let _rebuilt = cluster.machine("n3")?.start()?;
     resume(&cluster)?;
     assert_has(&stolen.refusal()?, "revoked");
@@ -217,7 +208,7 @@ fn a_node_that_was_added_after_the_backup_runs_on_and_is_rebuilt_from_new_user_d
     let host_key = added.read(HOST_KEY)?;
 
     let _daemon = restore(&cluster, daemon)?;
-    shell(&cluster).until_online(&["n1"], PATIENCE)?;
+    cluster.shell().until_online(&["n1"], PATIENCE)?;
     resume(&cluster)?;
     assert_ne!(added.read(HOST_KEY)?, host_key);
     drop(agent);
@@ -242,9 +233,9 @@ fn a_lost_postgresql_database_is_restored_under_two_controllers() -> Result<()> 
     fleet.postgres.sql("postgres", "CREATE DATABASE second OWNER muster")?;
     let url = format!("{}/second", fleet.postgres.url().trim_end_matches("/muster"));
     let [restore] = Section::recovery("Restoring")?.blocks()?;
-    shell(&fleet.cluster).run(&format!("{restore}MUSTER_DATABASE={url} muster {}", steps.command("migrate")?))?;
+    fleet.cluster.shell().run(&format!("{restore}MUSTER_DATABASE={url} muster {}", steps.command("migrate")?))?;
     (0..2).try_for_each(|index| fleet.start_with(index, "", &url))?;
-    shell(&fleet.cluster).until_online(&["n1"], PATIENCE)?;
+    fleet.cluster.shell().until_online(&["n1"], PATIENCE)?;
     assert_eq!(
         (fleet.json(1, "status")?["paused"].as_bool(), machine.read("/etc/motd")?),
         (Some(true), "later n1".into())
@@ -290,7 +281,7 @@ fn nothing_that_a_stolen_node_held_is_of_use_afterwards() -> Result<()> {
     let advice = cluster.exits(0, &steps.command("revoke NODE")?.replace("NODE", "n2"))?;
     assert_has(&advice, "secrets: given, made.");
     let rotation = advice.split('`').find(|quoted| quoted.starts_with("muster rotate-host-keys")).unwrap();
-    shell(&cluster).run(&format!("muster secret rotate made; echo new | muster secret set given; {rotation}"))?;
+    cluster.shell().run(&format!("muster secret rotate made; echo new | muster secret set given; {rotation}"))?;
     cluster.wait("n1")?;
     assert_has(&stolen.refusal()?, "revoked");
     assert!(held.iter().all(|path| kept.read(path).unwrap() != stolen.read(path).unwrap()));

@@ -63,12 +63,16 @@ fn a_change_of_a_gid_a_mapping_or_a_volume_is_refused() -> Result<()> {
     let body = "nodes: {n1: {}}
 secrets: {join: {}}
 directory: {type: active-directory, domain: ad.example.org, account: {user: joiner, secret: join}, id_mapping: true}
-roles: {all: {groups: {lab: {gid: 3000}}, disks: {/data: {devices: [/dev/vdb], layout: lvm}}}}";
+roles: {all: {groups: {lab: {gid: 3000}}, disks: {/data: {devices: [/dev/disk/by-id/virtio-data], layout: lvm}}}}";
     let cluster = Cluster::new(body)?;
     for (from, to, cause) in [
         ("3000", "3001", "the gid of lab would change from 3000 to 3001"),
         ("id_mapping: true", "id_mapping: false", "the directory's `id_mapping` would change"),
-        ("id_mapping: true", "sssd_options: {ldap_idmap_range_min: '1000000'}", "`ldap_idmap_range_min` would change"),
+        (
+            "id_mapping: true",
+            "id_mapping: true, sssd_options: {ldap_idmap_range_min: '1000000'}",
+            "`ldap_idmap_range_min` would change",
+        ),
         ("lvm", "raid0", "the `layout` of /data would change from lvm to raid0 on n1"),
         ("lvm", "lvm, fs: ext4", "the `fs` of /data would change from xfs to ext4 on n1"),
     ] {

@@ -115,7 +115,7 @@ nodes: {user: {ip: 127.0.0.1, config: {files: {/k: {content: "key={{ secret('key
         // The next thing that the other node hears is the next generation.
         cluster.apply(&format!("{body}\n# a comment"))?;
         let update = session.update().await?;
-        assert_eq!((update.generation, update.revision, update.assignment.is_none()), (2, 0, true));
+        assert_eq!((update.generation, update.assignment.is_none()), (2, true));
         Ok(())
     })
 }

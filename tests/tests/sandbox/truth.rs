@@ -78,7 +78,7 @@ fn on_a_deployed_bastion_the_advice_is_to_start_the_service() -> Result<()> {
     cluster.machine("n1")?.converge()?;
     drop(daemon);
     let deployed = "mount -t tmpfs disk /var/lib && cp -a state /var/lib/muster && exec \"$@\"";
-    for command in ["status", "apply muster.yaml", "wait --timeout 0", "show n2", "logs n1", "revoke n1", "doctor"] {
+    for command in ["status", "apply muster.yaml", "wait --timeout 0", "show n2", "logs n1", "revoke n2", "doctor"] {
         let mut muster = Command::new("unshare");
         muster.args(["--mount", "sh", "-c", deployed, "sh"]).arg(programs::muster()?).args(command.split(' '));
         let said = printed(&muster.current_dir(cluster.path("")).env("MUSTER_STATE", "/var/lib/muster").outcome()?);

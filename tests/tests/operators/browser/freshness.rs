@@ -133,8 +133,10 @@ fn a_controllers_fault_heads_every_page() -> Result<()> {
     let _daemon = cluster.serve()?;
     let (_dashboard, browser) = watch(&cluster)?;
     browser.value(
-        r#"(real => void (window.fetch = async (...request) => new Response((await (await real(...request)).text())
-            .replace('"fault":""', '"fault":"reports cannot be stored: the disk is full"'))))(fetch)"#,
+        r#"(real => void (window.fetch = async (...request) => {
+            const answer = await real(...request), fault = '"fault":"reports cannot be stored: the disk is full"';
+            return new Response((await answer.text()).replace('"fault":""', fault), answer);
+        }))(fetch)"#,
     )?;
     for (page, selector) in [("events", ".events"), ("nodes/n1", ".standing"), ("", ".causes")] {
         go_to(&browser, page)?;
