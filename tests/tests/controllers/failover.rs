@@ -17,11 +17,6 @@ fn boot(fleet: &Fleet, names: &str) -> Result<(Vec<Machine>, Vec<Process>)> {
     Ok((machines, agents))
 }
 
-fn signal(process: &Process, signal: rustix::process::Signal) -> Result<()> {
-    let id = rustix::process::Pid::from_raw(process.id().try_into()?);
-    Ok(id.map(|id| rustix::process::kill_process(id, signal)).transpose().map(drop)?)
-}
-
 #[test]
 #[ignore = "needs PostgreSQL: run make test as root"]
 fn waves_and_the_freeing_of_names_go_on_once_when_the_leader_dies() -> Result<()> {
@@ -35,11 +30,11 @@ fn waves_and_the_freeing_of_names_go_on_once_when_the_leader_dies() -> Result<()
     let _apply = Process::start(&mut fleet.cluster.command("apply muster.yaml --batch 1")?, fleet.cluster.path("log"))?;
     until("the first wave starts", || Ok(fleet.json(1, "status")?["rollout"]["wave"] == 1))?;
     // The second wave cannot end before the leader does.
-    signal(&agents[1], rustix::process::Signal::STOP)?;
+    agents[1].freeze()?;
     until("the second wave starts", || Ok(fleet.json(1, "status")?["rollout"]["wave"] == 2))?;
     fleet.daemons[0] = None;
     assert_eq!(machines[2].read("/f")?, "old");
-    signal(&agents[1], rustix::process::Signal::CONT)?;
+    agents[1].thaw()?;
     until("the rollout ends", || Ok(fleet.json(2, "status")?["rollout"].is_null()))?;
     let waves = fleet.ok(1, "events --kind rollout")?;
     assert!((1..=5).all(|wave| waves.matches(&format!("wave {wave} is done")).count() == 1), "{waves}");

@@ -12,7 +12,6 @@ use muster_tests::{
     manual::Section,
     sandbox::{Cluster, Fleet, Process, assert_has, free_address, until},
 };
-use rustix::process::{Pid, Signal, kill_process};
 
 use crate::PAIR;
 
@@ -46,7 +45,7 @@ fn resume(cluster: &Cluster) -> Result<()> {
 }
 
 fn stop_cleanly(mut daemon: Process) -> Result<()> {
-    kill_process(Pid::from_raw(daemon.id().try_into()?).unwrap(), Signal::TERM)?;
+    daemon.ask_to_stop()?;
     until("the controller has stopped", || Ok(!daemon.is_running()))
 }
 

@@ -1,14 +1,9 @@
 //! What is only remembered is shown as remembered, with its age, and every page recovers by itself.
 
-use anyhow::{Context, Result};
-use muster_tests::sandbox::{Browser, Cluster, Process, assert_has};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::Result;
+use muster_tests::sandbox::{Browser, Cluster, assert_has};
 
 use super::{assert_no_errors, go_to, watch};
-
-fn signal(process: &Process, signal: Signal) -> Result<()> {
-    Ok(kill_process(Pid::from_raw(process.id().try_into()?).context("it has no id")?, signal)?)
-}
 
 fn until_old(browser: &Browser, why: &str) -> Result<()> {
     browser.until_text("#trouble", why)?;
@@ -38,17 +33,17 @@ fn each_page_tells_its_age_while_the_controller_is_frozen_and_recovers() -> Resu
     {
         go_to(&browser, page)?;
         browser.until_text(selector, shown)?;
-        signal(&daemon, Signal::STOP)?;
+        daemon.freeze()?;
         until_old(&browser, "The controller does not answer")?;
         assert_has(&browser.text(selector)?, shown);
-        signal(&daemon, Signal::CONT)?;
+        daemon.thaw()?;
         until_live(&browser)?;
     }
 
-    signal(&daemon, Signal::STOP)?;
+    daemon.freeze()?;
     go_to(&browser, "nodes/n2")?;
     browser.until_text(".note", "no answer came")?;
-    signal(&daemon, Signal::CONT)?;
+    daemon.thaw()?;
     browser.until_text(".standing", "pending")?;
     assert_no_errors(&browser)
 }
@@ -88,15 +83,15 @@ fn a_frozen_agent_and_a_frozen_or_ended_dashboard_leave_what_was_known_with_its_
     let (dashboard, browser) = watch(&cluster)?;
     go_to(&browser, "nodes/n1")?;
     browser.until_text(".log", "ready")?;
-    signal(&agent, Signal::STOP)?;
+    agent.freeze()?;
     browser.until_text(".remembered .note", "This is from")?;
     assert_has(&browser.text(".log")?, "ready");
-    signal(&agent, Signal::CONT)?;
+    agent.thaw()?;
     until_live(&browser)?;
 
-    signal(&dashboard.process, Signal::STOP)?;
+    dashboard.process.freeze()?;
     until_old(&browser, "muster ui does not answer")?;
-    signal(&dashboard.process, Signal::CONT)?;
+    dashboard.process.thaw()?;
     until_live(&browser)?;
     drop(dashboard);
     until_old(&browser, "muster ui does not answer")?;
