@@ -10,12 +10,12 @@ use tokio::sync::mpsc;
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::peer::Peer;
+use super::{complaints::complain, peer::Peer};
 use crate::{
     agents::Agents,
     clock,
     cluster::{Caller, Cluster, Session},
-    failure::{reply, to_status},
+    failure::{is_final, reply, to_status},
     identity::Holder,
 };
 
@@ -57,9 +57,13 @@ impl Node for NodeApi {
         // One place is kept for the last word, which must get through to a node that has stopped reading.
         let (outbox, stream) = mpsc::channel(3);
         let last_word = outbox.clone().try_reserve_owned().map_err(|_| Status::internal("open the stream"))?;
-        let inbox = request.into_inner();
+        let (name, inbox) = (caller(&request)?.name().clone(), request.into_inner());
         tokio::spawn(async move {
             if let Err(error) = session.run(inbox, &outbox).await {
+                // A status is the connection's own end, or the node's fault.
+                if !error.is::<Status>() && !is_final(&error) {
+                    complain(format_args!("the stream of {name} ended: {error:#}"));
+                }
                 last_word.send(Err(to_status(error)));
             }
         });

@@ -86,12 +86,17 @@ pub async fn create(target: &Target, inventory: Inventory, request: ApplyRequest
 }
 
 pub async fn report(target: &Target, reply: &ApplyReply, output: Output) -> Result<()> {
-    output.result(reply, || describe(reply))?;
+    if output == Output::Text {
+        output.result(reply, || describe(reply))?;
+    }
     for name in &reply.unset_secrets {
         output::note(format_args!("The secret {name} has no value yet: run `muster secret set {name}`."));
     }
     changes::follow_up(reply.exposure.as_ref(), &reply.notes);
-    if reply.rollout.is_some() { waves::follow(target, reply.generation).await } else { Ok(()) }
+    let followed = if reply.rollout.is_some() { waves::follow(target, reply.generation).await } else { Ok(None) };
+    let halted = followed.as_ref().ok().cloned().flatten();
+    output.json(&ApplyReply { rollout: halted.or(reply.rollout.clone()), ..reply.clone() })?;
+    followed?.map_or(Ok(()), |halted| bail!(waves::describe(&halted)))
 }
 
 pub async fn send(target: &Target, request: ApplyRequest, how: &How) -> Result<ApplyReply> {

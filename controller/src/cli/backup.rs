@@ -89,8 +89,9 @@ pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
     let (cluster, generation, taken_at) = restore.await.with_context(|| format!("restore {}", file.display()))?;
     output::note(format_args!(
         "Restored {cluster} at generation {generation}, as it was at {}.\n\
-         The controller is paused: it takes reports, and sends nothing until the next `muster apply`.\n\
-         Before that apply, repeat every revocation, new token, change of a secret and removal of an operator made since the backup.\n\
+         A controller on this state starts paused: it takes reports, and sends nothing until the next `muster apply`.\n\
+         Before that apply, repeat every revocation, reset, change of a secret and removal of an operator made since the \
+         backup, as \"Resuming\" in the manual says.\n\
          Tokens that were unspent then are dead until `muster reset`.",
         words::timestamp(taken_at)
     ));

@@ -2,13 +2,14 @@
 
 use std::{
     cell::Cell,
+    collections::HashSet,
     io::{self, Write},
     ops::ControlFlow,
     time::Duration,
 };
 
 use anyhow::{Result, bail};
-use muster_proto::v1::{ClusterStatus, NodeState, NodeStatus, PoolStatus, StatusRequest};
+use muster_proto::v1::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Rollout, StatusRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
@@ -19,7 +20,7 @@ use super::{
     status::{Picture, groups, notices},
     watch::{News, RETRY, watch},
 };
-use crate::failure::Silence;
+use crate::{failure::Silence, nodeset};
 
 /// However short the timeout, the controller gets this long for its first answer, and as long to confirm it.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
@@ -55,7 +56,8 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     output.json(&status)?;
     let rows = Picture::on(Screen::stderr()).rows(groups::exact(goal.awaited(&status)), 1);
     let faults = goal.short_pools(&status).map(notices::describe_pool);
-    let reasons: String = [rows].into_iter().chain(faults).chain(notices::caveat(&status)).collect();
+    let wave = open_wave(&status).map(|it| format!("  wave {} of {} has not passed yet\n", it.wave, it.waves));
+    let reasons: String = [rows].into_iter().chain(wave).chain(faults).chain(notices::caveat(&status)).collect();
     bail!("not ready after {}:\n{}", humantime::format_duration(options.timeout), reasons.trim_end())
 }
 
@@ -80,8 +82,18 @@ impl Goal {
 
     pub fn is_reached(self, status: &ClusterStatus) -> bool {
         let can_tell = (status.serving || self.allows_offline) && !status.paused && status.fault.is_empty();
-        can_tell && self.awaited(status).next().is_none() && self.short_pools(status).next().is_none()
+        can_tell
+            && self.awaited(status).next().is_none()
+            && self.short_pools(status).next().is_none()
+            && open_wave(status).is_none()
     }
+}
+
+/// The wave that these nodes are in, while it may yet halt.
+fn open_wave(status: &ClusterStatus) -> Option<&Rollout> {
+    let rollout = status.rollout.as_ref().filter(|rollout| status.serving && rollout.halted.is_empty())?;
+    let names: HashSet<_> = nodeset::expand(&rollout.nodes).ok()?.into_iter().collect();
+    status.nodes.iter().any(|node| names.contains(&node.name)).then_some(rollout)
 }
 
 /// Returns the status that was ready, or else the last before the time ran out.

@@ -53,11 +53,12 @@ pub fn describe(rollout: &Rollout) -> String {
     }
     format!(
         "the rollout has halted at wave {wave} of {waves}: {halted}\nLater waves are untouched. `muster rollback` undoes \
-         the change; applying with --batch tries on, and with `--allow halted` changes every node."
+         the change. To go on, apply with --batch, and add `--allow halted` to pass over the nodes that halted it."
     )
 }
 
-pub async fn follow(target: &Target, generation: u64) -> Result<()> {
+/// Returns the rollout if it halts.
+pub async fn follow(target: &Target, generation: u64) -> Result<Option<Rollout>> {
     let running = |status: &ClusterStatus| {
         status.rollout.clone().filter(|rollout| status.generation == generation && rollout.halted.is_empty())
     };
@@ -82,10 +83,10 @@ pub async fn follow(target: &Target, generation: u64) -> Result<()> {
     let status = watch(target, StatusRequest { without_steps: true, ..Default::default() }, hear).await?;
     match &status.rollout {
         _ if status.generation != generation => bail!("generation {} has replaced this one", status.generation),
-        Some(rollout) if !rollout.halted.is_empty() => bail!(describe(rollout)),
+        Some(rollout) if !rollout.halted.is_empty() => return Ok(Some(rollout.clone())),
         Some(_) if status.paused => bail!("the controller is paused; `muster status` says why"),
         Some(_) => output::note("The waves start when the controller does."),
         None => output::note("Every wave is done."),
     }
-    Ok(())
+    Ok(None)
 }

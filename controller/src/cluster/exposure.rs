@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
-use muster_proto::{NodeName, v1::Exposure};
+use muster_proto::{NodeName, SecretName, v1::Exposure};
 
 use super::{Cluster, compute, host_keys::Owners, selection::fold, world::World};
 use crate::store::{Db, Holding};
@@ -54,6 +54,23 @@ impl Cluster {
             })
         });
         write.await
+    }
+
+    /// The nodes that were revoked again after a restore, and may have the value of a secret that it lost. Which value
+    /// they had is lost too, so it is any that had the backup's, or all if the backup has none.
+    pub(super) async fn may_have_lost_value(
+        &self,
+        world: &World,
+        secret: &SecretName,
+        has_value: bool,
+    ) -> Result<Vec<NodeName>> {
+        let lost = self.lost_secrets(world).await?;
+        let is_lost = lost.holders.contains_key(secret.as_str()) || !has_value && lost.may_be_more;
+        let Some((_, restored_at)) = world.lost_time.filter(|_| is_lost) else { return Ok(Vec::new()) };
+        let mut db = self.store.read().await?;
+        let exposed = db.holders(Holding::Exposed).await?.remove(secret.as_str()).unwrap_or_default();
+        let revoked = db.nodes().await?.into_iter().filter(|row| row.standing.revoked_at >= Some(restored_at));
+        Ok(revoked.map(|row| row.name).filter(|name| !has_value || exposed.contains(name)).collect())
     }
 
     /// Follows the end of the trust in these nodes. `world` is from before it.

@@ -85,7 +85,9 @@ impl Cluster {
             self.presume_given(&world, names.clone()).await?;
         }
         let owners = Owners::of(&world, &names).await?;
-        let fresh = self.provide_host_keys(&owners, |_, owner| new_token && !owner.is_shared).await?;
+        let fresh = self
+            .provide_host_keys(&owners, |name, owner| (new_token || stolen.contains(name)) && !owner.is_shared)
+            .await?;
         let cluster = self.clone();
         let write = self.store.write(move |db| {
             Box::pin(async move {

@@ -76,6 +76,7 @@ use crate::{
 /// How long a call that asks for news may be held.
 const LONG_POLL: Duration = Duration::from_secs(2);
 const KEYS_LABEL: &str = "the cluster's keys";
+const BAD_KEY: &str = "the master key is of no use, and `muster doctor` says what to do";
 
 /// What matters only to a daemon.
 #[derive(Debug, Clone, Copy)]
@@ -159,7 +160,7 @@ impl Cluster {
         let grace = serving.map(|serving| serving.grace).unwrap_or_default();
         Ok(Arc::new(Self {
             directory: directory.to_owned(),
-            keys: ClusterKeys::from_bytes(&master_key.open(KEYS_LABEL, &sealed)?)?,
+            keys: ClusterKeys::from_bytes(&master_key.open(KEYS_LABEL, &sealed).context(BAD_KEY)?)?,
             presence: presence::Presence::new(grace, store.is_shared()),
             store,
             master_key,
@@ -267,7 +268,7 @@ fn read_master_key(directory: &Path) -> Result<MasterKey> {
 }
 
 async fn open_files(directory: &Path) -> Result<(Store, MasterKey)> {
-    let (master_key, embedded) = (read_master_key(directory)?, directory.join(DATABASE));
+    let (master_key, embedded) = (read_master_key(directory).context(BAD_KEY)?, directory.join(DATABASE));
     let store = match migration::stored_url(directory)? {
         None => Store::open(&embedded).await?,
         Some(url) if embedded.exists() => {

@@ -86,7 +86,13 @@ impl Cluster {
         let lost = self.lost_secrets(world).await?;
         let mut db = self.store.read().await?;
         let (mut ids, set) = (db.account_ids().await?, db.secret_times().await?);
-        let last_whole = db.generations().await?.into_iter().rfind(|row| !row.is_partial).map_or(0, |row| row.number);
+        let generations = db.generations().await?;
+        let last_whole = generations.iter().rfind(|row| !row.is_partial).map_or(0, |row| row.number);
+        let mut undone = Vec::new();
+        let since_last_change = generations.iter().rev().take_while(|row| row.is_partial || row.repeats.is_some());
+        for row in since_last_change.filter(|row| row.is_partial && row.number != world.generation) {
+            undone.push((row.number, db.source(row.number).await?));
+        }
         // After several halts, going back also changes nodes that wait for their wave, and brings them nothing untried.
         let goes_back =
             world.rollout.is_some() && last_whole > 0 && db.source(last_whole).await?.has_same_content(source);
@@ -119,6 +125,19 @@ impl Cluster {
                     world.generation
                 );
                 refusals.push((Allow::Halted, why));
+            }
+            let is_free = refusals.is_empty() && !goes_back;
+            for (generation, source) in undone.iter().filter(|_| is_free) {
+                let Ok(halted) = source.parse() else { continue };
+                let names = carried_again(&world, &halted, &inventory, &roll)?;
+                if !names.is_empty() {
+                    let why = format!(
+                        "generation {generation} was undone before its waves were over, and this would take its change \
+                         to {names} at once. Go in waves with --batch, or add `--allow halted`."
+                    );
+                    refusals.push((Allow::Halted, why));
+                    break;
+                }
             }
             if !renumbered.is_empty() {
                 let why = format!(
@@ -157,6 +176,18 @@ fn carried(world: &World, inventory: &Inventory, roll: &Roll) -> Result<String> 
             Err(_) => true,
         };
         if held_back.is_some_and(overlaps) {
+            names.push(node.name.clone());
+        }
+    })?;
+    Ok(fold(&names))
+}
+
+/// The nodes that would get all that an undone inventory would have changed on them.
+fn carried_again(world: &World, undone: &Inventory, inventory: &Inventory, roll: &Roll) -> Result<String> {
+    let (resolver, mut names) = (Resolver::new(undone.clone(), world.resolver.census.clone()), Vec::new());
+    each_change(world, inventory, roll, |node, _, changes| {
+        let spared = undone.node(node.name.as_str()).and_then(|node| changes_of(world, node, &resolver).ok());
+        if spared.is_some_and(|(_, spared)| !spared.is_empty() && spared.iter().all(|old| changes.contains(old))) {
             names.push(node.name.clone());
         }
     })?;

@@ -129,17 +129,23 @@ impl Cluster {
         world.require_readable()?;
         let is_join_password = world.inventory().join_secret() == Some(&name);
         let before = self.store.read().await?.sealed_secret(&name).await?;
+        let before = before.and_then(|sealed| self.open_secret(&name, &sealed).ok());
         // Setting the join password again, even unchanged, is how an operator allows another try with it.
-        if !is_join_password
-            && before.is_some_and(|sealed| self.open_secret(&name, &sealed).is_ok_and(|old| old == value))
-        {
+        if !is_join_password && before.as_deref() == Some(value) {
             // Or a secret could be guessed at, and leave no trace.
             self.record(Deed { detail: "unchanged".into(), ..deed }).await?;
             return Ok(Outcome::default());
         }
+        let fingerprint = |value: &[u8]| self.keys.secret_fingerprint(name.as_str(), value);
+        let (old, new) = (before.as_deref().map(fingerprint).transpose()?, fingerprint(value)?);
+        let suspects = match deed.kind {
+            Kind::SecretSet => self.may_have_lost_value(&world, &name, old.is_some()).await?,
+            _ => Vec::new(),
+        };
         let (sealed, wanted) = (self.master_key.seal(&label(&name), value)?, name.clone());
         let users = compute(move || {
-            let specs = world.inventory().nodes.iter().filter_map(|node| world.resolve_assigned(node).ok());
+            let trusted = world.inventory().nodes.iter().filter(|node| !world.resolver.census.is_revoked(node));
+            let specs = trusted.filter_map(|node| world.resolve_assigned(node).ok());
             let uses = |spec: &muster_proto::Spec| {
                 spec.secrets().contains(&wanted) || is_join_password && spec.directory.is_some()
             };
@@ -151,7 +157,14 @@ impl Cluster {
         let (stored, raised) = (name.clone(), [&users[..], &withheld].concat());
         let write = self.store.write(move |db| {
             Box::pin(async move {
+                if let Some(old) = old {
+                    db.shelve_exposures(stored.as_str(), &old).await?;
+                }
                 db.put_secret(&stored, &sealed, clock::now()).await?;
+                db.revive_exposures(stored.as_str(), &new).await?;
+                for name in &suspects {
+                    db.add_holder(Holding::Exposed, name, &[stored.to_string()].into()).await?;
+                }
                 db.record(&deed).await?;
                 db.raise_revisions(&raised).await
             })

@@ -70,6 +70,11 @@ impl ClusterKeys {
         Ok([ed25519, derive_p256(&self.cluster_key, "p256 host key", owner, seed)?])
     }
 
+    /// Tells a secret's values apart, and helps nobody to guess one.
+    pub fn secret_fingerprint(&self, name: &str, value: &[u8]) -> Result<String> {
+        Ok(hex::encode(derive(&self.cluster_key, "secret fingerprint", name, &super::digest([value]), 0)?))
+    }
+
     /// Names the cluster in public, for instance on its computer accounts.
     pub fn fingerprint(&self) -> String {
         hex::encode(&super::digest([self.root.certificate()])[..8])

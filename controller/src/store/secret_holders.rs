@@ -62,6 +62,20 @@ impl Db {
         Ok(())
     }
 
+    /// Comes before the value with this fingerprint is replaced.
+    pub async fn shelve_exposures(&mut self, secret: &str, fingerprint: &str) -> Result<()> {
+        let insert = "INSERT INTO former_exposures SELECT secret, $2, name FROM exposed_secrets WHERE secret = $1
+             ON CONFLICT DO NOTHING";
+        self.run(insert, values![secret, fingerprint]).await
+    }
+
+    /// Follows the setting of the value with this fingerprint.
+    pub async fn revive_exposures(&mut self, secret: &str, fingerprint: &str) -> Result<()> {
+        let insert = "INSERT INTO exposed_secrets SELECT name, secret FROM former_exposures
+             WHERE secret = $1 AND fingerprint = $2 ON CONFLICT DO NOTHING";
+        self.run(insert, values![secret, fingerprint]).await
+    }
+
     pub async fn give_up_lost_secrets(&mut self) -> Result<()> {
         self.script("DELETE FROM lost_secrets; UPDATE cluster SET secrets_in_doubt = 0").await
     }

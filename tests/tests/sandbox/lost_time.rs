@@ -146,6 +146,33 @@ fn a_revocation_that_a_restore_lost_comes_back_with_any_node_that_knew_of_it() -
 }
 
 #[test]
+fn a_secret_that_is_taken_back_is_still_marked_for_a_node_that_was_revoked_with_it() -> Result<()> {
+    let body = |secrets| holding(secrets).replace("n1: ", "'n[1-2]': ");
+    let cluster = Cluster::blank()?;
+    cluster.apply(&body(&["old"]))?;
+    let (daemon, witness, stolen) = (cluster.serve()?, cluster.machine("n1")?, cluster.machine("n2")?);
+    stolen.converge()?;
+    cluster.ok("backup b.age")?;
+    cluster.ok("secret rotate old")?;
+    cluster.apply(&body(&["old", "new"]))?;
+    stolen.converge()?;
+    cluster.ok("revoke n2")?;
+    witness.converge()?;
+    drop(daemon);
+    fs::remove_dir_all(cluster.path("state"))?;
+    cluster.ok("restore b.age")?;
+
+    let _daemon = cluster.serve()?;
+    witness.converge()?;
+    ["old", "new"].iter().try_for_each(|secret| recover(&cluster, &witness, secret))?;
+    cluster.ok("apply muster.yaml")?;
+    assert_eq!(cluster.ok("secret list")?.matches("since n2 had it").count(), 2);
+    assert_eq!(cluster.json("secret rotate new")?["nodes"], "n1");
+    assert_eq!(cluster.ok("secret list")?.matches("since n2 had it").count(), 1);
+    Ok(())
+}
+
+#[test]
 fn no_node_can_pause_the_cluster_with_a_stamp_of_its_own() -> Result<()> {
     let cluster = Cluster::new(&holding(&["old"]))?;
     let (_daemon, mut node) = (cluster.serve()?, RawNode::new(&cluster, "n1")?);

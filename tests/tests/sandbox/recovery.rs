@@ -177,6 +177,27 @@ fn operators_that_a_backup_lacks_are_invited_again() -> Result<()> {
 }
 
 #[test]
+fn nodes_that_were_rebuilt_after_the_backup_are_reset_again() -> Result<()> {
+    let (cluster, table) = (Cluster::new(PAIR)?, Section::recovery("Resuming")?);
+    let (daemon, old) = (cluster.serve()?, cluster.machine("n1")?);
+    old.converge()?;
+    cluster.ok("revoke n2")?;
+    back_up(&cluster)?;
+    cluster.ok("reset n[1-2]")?;
+    let (new, once_revoked) = (cluster.machine("n1")?, cluster.machine("n2")?);
+    new.converge()?;
+    once_revoked.converge()?;
+
+    let _daemon = restore(&cluster, daemon)?;
+    assert_has(&once_revoked.refusal()?, "revoked");
+    cluster.ok("apply muster.yaml")?;
+    cluster.ok(&table.command("reset NODE")?.replace("NODE", "n[1-2]"))?;
+    assert_has(&old.refusal()?, "banned");
+    let _agents = [new.start()?, cluster.machine("n2")?.start()?];
+    cluster.wait("")
+}
+
+#[test]
 fn a_dead_token_and_an_expired_certificate_that_the_backup_lacks_need_a_reset() -> Result<()> {
     let (cluster, table) = (Cluster::new(PAIR)?, Section::recovery("Resuming")?);
     let daemon = cluster.serve_with("--node-certificate-lifetime 4s")?;

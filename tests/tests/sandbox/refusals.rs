@@ -90,6 +90,7 @@ fn a_revoked_node_comes_back_only_with_a_new_token() -> Result<()> {
     let (_daemon, stolen) = (cluster.serve()?, cluster.ok("user-data n1")?);
     cluster.machine_with(&stolen)?.converge()?;
     cluster.ok("revoke n1")?;
+    cluster.apply(&crate::PAIR.replace("hello", "meanwhile"))?;
     let kept = cluster.ok("user-data n2")?;
     assert_has(&cluster.exits(0, "reset n[1-2]")?, "n1 was revoked, so it has a new token");
     assert_has(&cluster.machine_with(&stolen)?.refusal()?, "the token is not valid");
@@ -113,8 +114,12 @@ roles: {{all: {{files: {{/f: {{content: \"{content}\"}}}}}}}}"
     cluster.ok("secret rotate b")?;
     assert_eq!(cluster.json("revoke n1")?["exposure"]["secrets"], serde_json::json!(["a"]));
     assert_has(&cluster.ok("secret list")?, "since n1 had it");
+    let known = cluster.ok("secret get a")?;
     cluster.ok("secret rotate a")?;
     assert!(!cluster.ok("secret list")?.contains("n1"));
+    cluster.set_secret("a", &known)?;
+    assert_has(&cluster.ok("secret list")?, "since n1 had it");
+    cluster.ok("secret rotate a")?;
     assert_eq!(cluster.json("revoke n1")?["exposure"]["secrets"], serde_json::json!([]));
     Ok(())
 }

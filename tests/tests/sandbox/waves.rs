@@ -3,7 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
-use muster_tests::sandbox::{Cluster, Process, assert_has, until};
+use muster_tests::{
+    command::{Run, printed},
+    sandbox::{Cluster, Process, assert_has, until},
+};
 use serde_json::json;
 
 use crate::running::{NEW, OLD, Running, six};
@@ -45,7 +48,35 @@ fn a_bad_change_halts_at_its_wave_and_is_rolled_back() -> Result<()> {
     assert_eq!(running.contents()?, "old old old old old old");
     assert_eq!(fs::metadata(running.machines[4].path("/f"))?.modified()?, untouched);
     assert!(cluster.json("status")?["rollout"].is_null());
+
+    // The file that halted is usually still in git.
+    cluster.write(&six(RISKY).replace("idle", "other"))?;
+    for again in ["apply muster.yaml --yes", "rollback 2"] {
+        assert_has(&cluster.exits(1, again)?, "generation 2 was undone before its waves were over");
+    }
+    cluster.write(&six(RISKY))?;
+    let halted = cluster.command("apply muster.yaml --batch 3 -o json")?.outcome()?;
+    let reply: serde_json::Value = serde_json::from_slice(&halted.stdout)?;
+    assert_has(reply["rollout"]["halted"].as_str().unwrap(), "n3 failed");
+    assert_eq!(halted.status.code(), Some(1));
+    cluster.ok("rollback")?;
+    assert_has(&cluster.apply(&six(NEW))?, "applied generation 6");
     Ok(())
+}
+
+#[test]
+fn wait_holds_until_the_last_wave_has_passed() -> Result<()> {
+    let running = Running::new()?;
+    let cluster = &running.cluster;
+    cluster.write(&six(NEW))?;
+    let _apply =
+        Process::start(&mut cluster.command("apply muster.yaml --batch 100% --settle 1h")?, cluster.path("log"))?;
+    until("only the wave is awaited", || {
+        let said = printed(&cluster.command("wait @w --timeout 1s")?.outcome()?);
+        Ok(said.ends_with("not ready after 1s:\n  wave 1 of 1 has not passed yet\n"))
+    })?;
+    cluster.ok("apply muster.yaml --batch 100% --settle 1s")?;
+    cluster.wait("@w")
 }
 
 #[test]

@@ -20,6 +20,10 @@ CREATE TABLE given_secrets (name TEXT NOT NULL, secret TEXT NOT NULL, PRIMARY KE
 CREATE TABLE exposed_secrets (name TEXT NOT NULL, secret TEXT NOT NULL, PRIMARY KEY (name, secret));
 -- The node has a value that a restore has lost.
 CREATE TABLE lost_secrets (name TEXT NOT NULL, secret TEXT NOT NULL, PRIMARY KEY (name, secret));
+-- Exposures of earlier values, in case one is set again. The fingerprint is keyed.
+CREATE TABLE former_exposures (
+    secret TEXT NOT NULL, fingerprint TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (secret, fingerprint, name)
+);
 -- From a restore until an operator gives up whatever secrets it lost.
 ALTER TABLE cluster ADD COLUMN secrets_in_doubt BIGINT NOT NULL DEFAULT 0;
 UPDATE cluster SET secrets_in_doubt = paused;
