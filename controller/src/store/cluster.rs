@@ -98,6 +98,9 @@ impl Db {
     pub async fn mark_restored(&mut self, backed_up_at: i64, now: i64) -> Result<()> {
         let pause = "UPDATE cluster SET paused = 1, secrets_in_doubt = 1, backed_up_at = $1, restored_at = $2";
         self.run(pause, values![backed_up_at, now]).await?;
+        // What is stored must not pass for newer than the restore: it may be from the same second, or a faster clock.
+        self.run("UPDATE secrets SET changed_at = $1 WHERE changed_at > $1", values![now - 1]).await?;
+        self.run("UPDATE reports SET reported_at = $1 WHERE reported_at > $1", values![now - 1]).await?;
         self.script(
             "DELETE FROM operators WHERE public_key IS NULL;
              UPDATE operators SET elevated_to = NULL;

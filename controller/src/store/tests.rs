@@ -19,7 +19,7 @@ use crate::{
         NodeKey,
         operators::{Operator, Role},
     },
-    inventory::Source,
+    inventory::{AccountIds, Source},
 };
 
 fn name(text: &str) -> NodeName {
@@ -158,6 +158,26 @@ async fn keys_and_secrets(db: &mut Db) -> Result<()> {
     db.put_secret(&secret, b"old", 1).await?;
     db.put_secret(&secret, b"", 2).await?;
     assert_eq!((db.sealed_secret(&secret).await?, db.secret_times().await?["word"]), (Some(vec![]), 2));
+    db.mark_restored(0, 2).await?;
+    assert_eq!((db.secret_times().await?["word"], db.is_any_node_unheard_since(2).await?), (1, true));
+
+    let (n1, held) = (name("n1"), ["word".to_owned()].into());
+    db.add_holder(Holding::Exposed, &n1, &held).await?;
+    db.shelve_exposures("word", "first").await?;
+    db.put_secret(&secret, b"second", 3).await?;
+    db.revive_exposures("word", "second").await?;
+    assert!(db.holders(Holding::Exposed).await?.is_empty());
+    db.revive_exposures("word", "first").await?;
+    assert_eq!(db.secrets_of(Holding::Exposed, &n1).await?, held);
+    for holding in [Holding::Given, Holding::Lost] {
+        db.add_holder(holding, &n1, &held).await?;
+        assert_eq!(db.holders(holding).await?["word"], std::slice::from_ref(&n1));
+    }
+    db.mark_printed(&n1).await?;
+    assert_eq!(db.printed_tokens().await?, [n1].into());
+    let ids = AccountIds([(("user".into(), "ada".into()), 1000)].into());
+    db.put_account_ids(&ids).await?;
+    assert!(db.account_ids().await? == ids);
 
     let (name, elevation) = ("ada".parse()?, Some((Role::Admin, 9)));
     let (role, may_elevate_to, key) = (Role::Reader, Some(Role::Admin), Some(key(3)));
