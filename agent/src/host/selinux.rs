@@ -1,6 +1,6 @@
 //! SELinux's labels for ports and homes, and its booleans.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 
@@ -41,6 +41,17 @@ pub fn should_be_labelled_as(host: &Host, path: &str, model: &str) -> Result<boo
     Ok(
         matches!(types[..], [own, wanted] if own != wanted && (GENERIC_TYPES.contains(&own) || own == "user_home_dir_t")),
     )
+}
+
+/// Lets sshd pass through the directories above `path`. It may not search one that the policy knows nothing of.
+pub fn open_way_to(host: &Host, path: &str) -> Result<()> {
+    let above = Path::new(path).ancestors().skip(1).filter_map(Path::to_str);
+    for directory in above.filter(|directory| host.exists(directory)) {
+        if host.run(&Command::new("stat", ["--format=%C", "--", directory]))?.contains(":default_t:") {
+            host.run(&Command::new("chcon", ["--type=home_root_t", "--", directory]))?;
+        }
+    }
+    Ok(())
 }
 
 /// Has `path` and all within it labelled as `model` would be. This is the file and the line that

@@ -82,6 +82,7 @@ fn label(host: &Host, path: &str, model: &str) -> Result<()> {
     if selinux::should_be_labelled_as(host, path, model)? {
         selinux::add_equivalence(host, path, model)?;
     }
+    selinux::open_way_to(host, path)?;
     let entries = fs::read_dir(host.rooted(path)).into_iter().flatten().flatten();
     let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     let mut homes = vec![path.to_owned()];
