@@ -37,9 +37,9 @@ impl<'a> Ssh<'a> {
         Self { lab, host: machine.fqdn(), options: Vec::new(), limit_seconds: 600 }
     }
 
-    /// Adds an `ssh -o` option, which overrides the lab's own.
+    /// Adds an `ssh -o` option, which overrides the lab's own and earlier ones. ssh takes the first value it meets.
     pub fn option(mut self, option: &str) -> Self {
-        self.options.push(format!("-o{option}"));
+        self.options.insert(0, format!("-o{option}"));
         self
     }
 

@@ -244,8 +244,9 @@ module "muster" {
     assert_eq!(cluster.json("spec a")?["packages"]["slurm"], "23.10");
     cluster.write("nodes: {a: {}, b: {}}")?;
     assert!(!root.apply("")?.contains("No new machine"));
-    for _removed_and_then_back_with_a_new_token in 0..2 {
-        cluster.ok("rollback")?;
+    // It is removed, and then comes back with a new token.
+    for rollback in ["rollback 1 --yes", "rollback 2"] {
+        cluster.ok(rollback)?;
         assert_has(&root.exits(0, "plan")?, "No new machine can enrol with the user data of b:");
     }
     Ok(())
