@@ -54,7 +54,8 @@ pub fn second_run_changes_nothing(lab: &Lab) -> Result<()> {
 }
 
 pub fn daemons_come_back(lab: &Lab) -> Result<()> {
-    let losses = [(&CLIENT, "firewalld chrony", "nfs-mountd"), (&SERVER, "nfs-server ssh.socket", "systemd-timesyncd")];
+    let losses =
+        [(&CLIENT, "firewalld chrony", "nfs-mountd"), (&SERVER, "nfs-server ssh.socket ssh", "systemd-timesyncd")];
     for (machine, stopped, killed) in losses {
         let vm = lab.vm(machine);
         vm.wait_until("the agent is ready", "muster-agent status")?;
