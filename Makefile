@@ -1,4 +1,4 @@
-.PHONY: audit bench build demo fuzz test test-long lab lint packages pictures
+.PHONY: audit bench build check demo fuzz test test-long lab lint packages pictures
 
 # With libsystemd's headers, the controller gains readiness, socket activation and the journal.
 FEATURES := $(shell pkg-config --exists libsystemd 2>/dev/null && echo --features muster/systemd)
@@ -10,6 +10,9 @@ build:
 
 demo: build
 	$(BIN)/muster demo
+
+check: lint
+	tests/run --no-machines
 
 test:
 	tests/run
@@ -44,5 +47,6 @@ lint:
 	cargo deny --locked check bans licenses sources
 	git grep -l -E '^#!/bin/(ba)?sh' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck --external-sources
 	git ls-files '*.py' | xargs flake8 --max-line-length 120
-	mypy --strict --cache-dir /dev/null tests/bench/peers
+	mypy --strict --cache-dir /dev/null tests/bench/peers tests/lint
+	tests/lint/imports.py
 	tsc --project controller/dashboard

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use muster_proto::{
     AbsolutePath, Spec, StepName,
-    spec::CAPABILITIES,
+    spec::has_capability,
     v1::{Assignment, Update, Wait},
 };
 
@@ -19,7 +19,7 @@ pub struct Desired {
 impl Desired {
     pub fn new(update: Arc<Update>) -> Result<Self> {
         let assignment = update.assignment.as_ref().context("the controller sent no assignment")?;
-        if let Some(lacking) = assignment.capabilities.iter().find(|name| !CAPABILITIES.contains(&name.as_str())) {
+        if let Some(lacking) = assignment.capabilities.iter().find(|name| !has_capability(name)) {
             bail!("the spec needs the capability {lacking:?}, which this agent lacks: install a newer agent");
         }
         let mut spec: Spec = serde_json::from_str(&assignment.spec).context("this agent cannot read its spec")?;

@@ -89,8 +89,9 @@ impl Sandbox {
             host: self.host.clone(),
             ledger: Ledger::load(&Store::at(&self.host)).unwrap().into(),
             desired: Desired::new(update.into()).unwrap().into(),
-            setbacks: Arc::default(),
+            failed_trials: Arc::default(),
             contact: watch::channel(None).1,
+            cancellation: Default::default(),
         })
     }
 
@@ -112,9 +113,9 @@ impl Sandbox {
                 return Run { report: Report { steps: engine.steps(), ..Default::default() }, changes };
             }
             for job in jobs {
-                let judgement = (job.work)(&job.items);
-                changes += judgement.changes;
-                engine.finish(job.step, &job.items, judgement, now);
+                let result = job.run();
+                changes += result.changes;
+                engine.finish(job.step, &job.items, result, now);
             }
         }
     }

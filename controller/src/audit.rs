@@ -21,10 +21,14 @@ pub enum Actor {
 macro_rules! kinds {
     ($($kind:ident $word:literal)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub enum Kind { $($kind),* }
+        pub enum EventKind { $($kind),* }
 
-        impl Kind {
+        impl EventKind {
             pub const WORDS: &[&str] = &[$($word),*];
+
+            pub fn named(word: &str) -> Option<Self> {
+                match word { $($word => Some(Self::$kind),)* _ => None }
+            }
 
             pub fn word(self) -> &'static str {
                 match self { $(Self::$kind => $word),* }
@@ -58,11 +62,11 @@ kinds! {
     Denial "denial"
 }
 
-/// An event, before it has a time and an id.
-pub struct Deed {
+/// It gets its time and its id when it is stored.
+pub struct AuditEvent {
     pub actor: String,
     pub source: String,
-    pub kind: Kind,
+    pub kind: EventKind,
     pub subject: String,
     pub detail: String,
 }
@@ -94,7 +98,7 @@ impl Actor {
         }
     }
 
-    pub fn did(&self, kind: Kind, subject: impl Display, detail: impl Display) -> Deed {
+    pub fn event(&self, kind: EventKind, subject: impl Display, detail: impl Display) -> AuditEvent {
         let (actor, source) = match self {
             Self::Local(user) => (format!("local:{}", plain_text(user, 64)), None),
             Self::Ssh(user) => (format!("ssh:{}", plain_text(user, 128)), None),
@@ -103,6 +107,6 @@ impl Actor {
             Self::Controller => ("controller".into(), None),
         };
         let source = source.map(IpAddr::to_string).unwrap_or_default();
-        Deed { actor, source, kind, subject: subject.to_string(), detail: plain_text(&detail.to_string(), 2000) }
+        AuditEvent { actor, source, kind, subject: subject.to_string(), detail: plain_text(&detail.to_string(), 2000) }
     }
 }

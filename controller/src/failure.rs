@@ -1,13 +1,7 @@
 //! The failures that callers tell apart from the rest, and how they travel over gRPC.
 
+pub use muster_inventory::{bad_input, is_bad_input};
 use tonic::{Code, Response, Status};
-
-use crate::inventory::Problems;
-
-/// The request itself is wrong. The CLI exits 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadInput(String);
 
 /// The request is understood and denied, until an operator changes something.
 #[derive(Debug, thiserror::Error)]
@@ -18,16 +12,8 @@ pub struct Refusal(String);
 #[error("the controller does not answer: it may be frozen or cut off, and may yet do what it was asked")]
 pub struct Silence;
 
-pub fn bad_input(message: impl Into<String>) -> anyhow::Error {
-    BadInput(message.into()).into()
-}
-
 pub fn refusal(message: impl Into<String>) -> anyhow::Error {
     Refusal(message.into()).into()
-}
-
-pub fn is_bad_input(error: &anyhow::Error) -> bool {
-    error.is::<BadInput>() || error.is::<Problems>()
 }
 
 /// Trying again would get the same answer.

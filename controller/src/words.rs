@@ -2,10 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-/// "1 node", "2 nodes".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
+pub use muster_inventory::words::{count, list};
 
 /// Seconds since 1970, in RFC 3339.
 pub fn timestamp(seconds: i64) -> String {
@@ -31,10 +28,6 @@ pub fn span(milliseconds: u64) -> String {
     }
 }
 
-pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
 /// As `sha256sum` prints it.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
@@ -57,4 +50,8 @@ pub fn age(seconds: i64) -> String {
 /// The inverse of `timestamp`.
 pub fn seconds_of(timestamp: &str) -> Option<i64> {
     humantime::parse_rfc3339(timestamp).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs().try_into().ok()
+}
+
+pub fn secret_not_set(name: &muster_proto::SecretName) -> String {
+    format!("the secret {name} is not set; run `muster secret set {name}`")
 }

@@ -34,7 +34,7 @@ mod report;
 mod roster;
 mod roster_change;
 pub mod spec;
-mod step;
+mod sync;
 mod text;
 
 pub use bootstrap::Bootstrap;
@@ -48,8 +48,8 @@ pub use names::{
 pub use redacted::Secret;
 pub use report::Progress;
 pub use roster::split_number;
-pub use spec::Spec;
-pub use step::StepName;
+pub use spec::{Spec, StepName};
+pub use sync::lock;
 pub use text::plain_text;
 
 /// The messages and services of the `.proto` files.

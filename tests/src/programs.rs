@@ -1,8 +1,9 @@
 //! Finds the programs under test: in `MUSTER_BIN_DIR`, or where cargo put them for this profile.
 
-use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -40,7 +41,26 @@ fn find(name: &str) -> Result<PathBuf> {
         "{} is not built: run `cargo build --workspace`, or name its directory in MUSTER_BIN_DIR",
         program.display()
     );
+    if env::var_os("MUSTER_BIN_DIR").is_none() {
+        require_fresh(&program)?;
+    }
     Ok(program)
+}
+
+/// `cargo test -p muster-tests` builds no program. Cargo lists a program's sources in a file beside it.
+fn require_fresh(program: &Path) -> Result<()> {
+    static CHECKED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let mut checked = muster_proto::lock(&CHECKED);
+    if checked.iter().any(|known| known == program) {
+        return Ok(());
+    }
+    let (built, list) = (program.metadata()?.modified()?, fs::read_to_string(program.with_extension("d")));
+    for source in list.unwrap_or_default().split_whitespace().skip(1) {
+        let is_newer = fs::metadata(source).and_then(|found| found.modified()).is_ok_and(|changed| changed > built);
+        ensure!(!is_newer, "{} is older than {source}: run `make build`", program.display());
+    }
+    checked.push(program.to_owned());
+    Ok(())
 }
 
 fn directory() -> Result<PathBuf> {

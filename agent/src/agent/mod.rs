@@ -27,7 +27,7 @@ use crate::{
     backoff,
     desired::Desired,
     host::Host,
-    link::{Event, Holdings, Identity, Link, Trouble},
+    link::{Event, Identity, Link, Received, Trouble},
     plan::Contact,
     report::bounded_report,
     state::{Status, Store},
@@ -67,7 +67,7 @@ struct Agent {
     worker: Worker,
     reporter: Reporter,
     upgrader: Upgrader,
-    holdings: watch::Sender<Holdings>,
+    received: watch::Sender<Received>,
     once: bool,
     /// The stored spec, until the agent starts on it.
     dormant: Option<Arc<Desired>>,
@@ -183,9 +183,9 @@ impl Agent {
                 (None, error)
             }
         };
-        let holdings = dormant.as_ref().map(holdings_of).unwrap_or_default();
+        let received = dormant.as_ref().map(holdings_of).unwrap_or_default();
 
-        let (holdings, held) = watch::channel(holdings);
+        let (received, held) = watch::channel(received);
         let (sender, events) = mpsc::unbounded_channel();
         let worker = Worker::new(host.clone(), once);
         if let Ok(ledger) = worker.ledger()
@@ -207,7 +207,7 @@ impl Agent {
                 identity,
                 save,
                 hostname: host.hostname(),
-                holdings: held,
+                received: held,
                 events: sender,
                 patience: Default::default(),
             }
@@ -215,7 +215,7 @@ impl Agent {
         );
 
         let dormant = dormant.map(Arc::new);
-        let mut agent = Self { store, worker, reporter, upgrader, holdings, once, dormant, error, unsaved: None };
+        let mut agent = Self { store, worker, reporter, upgrader, received, once, dormant, error, unsaved: None };
         // A single run first gives the controller its chance, so as not to apply a spec that is about to be replaced.
         if !once {
             agent.follow_stored();
@@ -262,13 +262,13 @@ impl Agent {
     }
 
     fn accept(&mut self, update: Arc<Update>) {
-        let held = self.holdings.borrow().update.generation;
+        let held = self.received.borrow().update.generation;
         if update.generation < held {
             return tracing::warn!("ignoring generation {}, since this node has {held}", update.generation);
         }
         match Desired::new(update.clone()) {
             Ok(desired) => {
-                self.holdings.send_replace(holdings_of(&desired));
+                self.received.send_replace(holdings_of(&desired));
                 (self.dormant, self.unsaved) = (None, Some(update));
                 self.save();
                 self.worker.follow(desired.into());
@@ -311,6 +311,6 @@ impl Agent {
     }
 }
 
-fn holdings_of(desired: &Desired) -> Holdings {
-    Holdings { update: desired.update.clone(), controllers: desired.spec.controllers.clone() }
+fn holdings_of(desired: &Desired) -> Received {
+    Received { update: desired.update.clone(), controllers: desired.spec.controllers.clone() }
 }

@@ -13,9 +13,9 @@ use tokio::sync::{mpsc, watch};
 
 use crate::{
     desired::Desired,
-    engine::{Engine, Job, Judgement, Outcome},
+    engine::{Engine, JobResult, Outcome},
     host::Host,
-    plan::{Contact, Context, Setbacks},
+    plan::{Contact, Context, FailedTrials},
     state::{Ledger, Store},
     steps,
     watch::Watcher,
@@ -24,7 +24,7 @@ use crate::{
 /// Well within the time that systemd gives a service to stop.
 const WIND_DOWN: Duration = Duration::from_secs(20);
 
-type Finished = (StepName, Vec<String>, Judgement);
+type Finished = (StepName, Vec<String>, JobResult);
 
 pub struct Worker {
     host: Host,
@@ -34,7 +34,7 @@ pub struct Worker {
     postponed: Option<Arc<Desired>>,
     /// Absent from a sandbox and a single run.
     watcher: Option<Watcher>,
-    setbacks: Arc<Setbacks>,
+    failed_trials: Arc<FailedTrials>,
     engine: Engine,
     context: Option<Arc<Context>>,
     contact: watch::Sender<Option<Contact>>,
@@ -53,7 +53,7 @@ impl Worker {
             postponed: None,
             watcher: (!once && !host.is_sandbox()).then(|| Watcher::start(host.clone())),
             host,
-            setbacks: Arc::default(),
+            failed_trials: Arc::default(),
             engine,
             context: None,
             contact,
@@ -84,12 +84,19 @@ impl Worker {
             return;
         };
         let (host, contact) = (self.host.clone(), self.contact.subscribe());
-        let context = Context { host, ledger, desired: desired.clone(), setbacks: self.setbacks.clone(), contact };
+        let context = Context {
+            host,
+            ledger,
+            desired: desired.clone(),
+            failed_trials: self.failed_trials.clone(),
+            contact,
+            cancellation: Default::default(),
+        };
         let earlier = self.context.replace(context.into());
         self.rebuild();
         if let Some(earlier) = earlier {
             if desired.assignment().digest != earlier.desired.assignment().digest {
-                self.setbacks.forget();
+                self.failed_trials.forget();
             }
             let same = desired.asks_the_same(&earlier.desired);
             self.engine.invalidate(|key| !same(key));
@@ -119,7 +126,7 @@ impl Worker {
     }
 
     pub fn recheck(&mut self) {
-        self.setbacks.forget();
+        self.failed_trials.forget();
         self.rebuild();
         self.engine.recheck();
     }
@@ -132,17 +139,17 @@ impl Worker {
         if let Some(watcher) = &mut self.watcher {
             watcher.advance(&mut self.engine, Instant::now());
         }
-        for Job { step, items, work } in self.engine.start_jobs(Instant::now()) {
-            let (sender, theirs) = (self.sender.clone(), items.clone());
+        for job in self.engine.start_jobs(Instant::now()) {
+            let (sender, step, items) = (self.sender.clone(), job.step, job.items.clone());
             let spawned = thread::Builder::new().name(step.to_string()).spawn(move || {
-                // The engine fails the items that a judgement leaves out.
-                let judgement = panic::catch_unwind(AssertUnwindSafe(|| work(&theirs))).unwrap_or_default();
-                let _ = sender.send((step, theirs, judgement));
+                // The engine fails the items that a result leaves out.
+                let result = panic::catch_unwind(AssertUnwindSafe(|| job.run())).unwrap_or_default();
+                let _ = sender.send((step, job.items, result));
             });
             if let Err(error) = spawned {
                 let outcome = Outcome::of(Err(anyhow::Error::new(error).context("start a thread")));
                 let outcomes = items.iter().map(|item| (item.clone(), outcome.clone())).collect();
-                let _ = self.sender.send((step, items, Judgement { outcomes, changes: 0 }));
+                let _ = self.sender.send((step, items, JobResult { outcomes, changes: 0 }));
             }
         }
     }
@@ -165,10 +172,10 @@ impl Worker {
         }
     }
 
-    fn finish(&mut self, (step, items, judgement): Finished) -> bool {
-        let changes = judgement.changes;
+    fn finish(&mut self, (step, items, result): Finished) -> bool {
+        let changes = result.changes;
         self.changes = self.changes.saturating_add(changes);
-        if self.engine.finish(step, &items, judgement, Instant::now()) {
+        if self.engine.finish(step, &items, result, Instant::now()) {
             self.rebuild();
         }
         changes > 0

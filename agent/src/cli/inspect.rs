@@ -28,8 +28,9 @@ pub fn plan(host: Host, output: Format) -> Result<bool> {
     let update = store.update()?.context("there is no spec here yet: `muster-agent run` fetches one")?;
     let generation = update.generation;
     let (ledger, desired) = (Ledger::load(&store)?.into(), Desired::new(update.into())?.into());
-    let (setbacks, contact) = (Default::default(), watch::channel(None).1);
-    let previews = steps::preview(&Context { host, ledger, desired, setbacks, contact });
+    let (failed_trials, contact) = (Default::default(), watch::channel(None).1);
+    let previews =
+        steps::preview(&Context { host, ledger, desired, failed_trials, contact, cancellation: Default::default() });
 
     let mut text = String::new();
     for Preview { name, item, state, detail, changes } in &previews {

@@ -37,15 +37,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Enrol, follow the controller's spec, and repair drift
+    /// Enrol with the controller, apply this node's spec, and keep the machine matching it
     Run(run::Arguments),
-    /// Show what a run would change, judging by the stored spec
+    /// Show what a run would change, using the last spec that was received
     Plan,
-    /// Show each step's state; exit 0 only if the node is ready in this boot
+    /// Show each step's state. Exits 0 only if the node has become ready since it booted
     Status,
     /// Show what this machine reports about itself
     Facts,
-    /// Print the value of a secret that this node holds, for a controller that has lost it
+    /// Print a secret that this node holds, so that you can set it again after a restore
     Secret { name: String },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },

@@ -19,13 +19,13 @@ pub struct Arguments {
     /// Read the settings from this file, as `muster user-data` printed it
     #[arg(long, value_name = "FILE")]
     user_data: Option<PathBuf>,
-    /// Converge, report to the controller, and exit
+    /// Apply the spec once, report to the controller, and exit
     #[arg(long)]
     once: bool,
     /// How long --once may take
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "15m", requires = "once")]
     timeout: Duration,
-    /// How often to look for drift
+    /// How often to check that the machine still matches its spec
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "15m", env = "MUSTER_AGENT_RECHECK")]
     recheck: Duration,
 }

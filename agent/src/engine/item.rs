@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Outcome;
+use super::{Cancellation, Outcome};
 
 #[derive(Default)]
 pub struct Item {
@@ -26,8 +26,8 @@ pub struct Running {
     pub since: Instant,
     /// Absent once it has passed.
     pub overdue_at: Option<Instant>,
-    /// What is desired has changed since it began, so its outcome will not count.
-    pub outdated: bool,
+    /// Its job's. Once that is cancelled, no outcome of the job counts.
+    pub cancellation: Cancellation,
 }
 
 impl Item {

@@ -14,7 +14,10 @@ use muster_proto::{
     StepName,
     v1::{StepReport, StepState},
 };
-pub use task::{Bond, Dependency, Judgement, Kept, Key, Outcome, Task, Waiting, Work, after, needs, once_tried};
+pub use task::{
+    Cancellation, Dependency, DependencyKind, JobResult, Kept, Key, Outcome, Task, Waiting, Work, after, needs,
+    once_tried,
+};
 
 use self::item::{Item, Running};
 use crate::backoff;
@@ -27,7 +30,14 @@ const MAX_RETRY_FAILED: Duration = Duration::from_secs(120);
 pub struct Job {
     pub step: StepName,
     pub items: Vec<String>,
-    pub work: Work,
+    work: Work,
+    cancellation: Cancellation,
+}
+
+impl Job {
+    pub fn run(&self) -> JobResult {
+        (self.work)(&self.items, self.cancellation.clone())
+    }
 }
 
 enum Gate {
@@ -66,12 +76,12 @@ impl Engine {
         self.tasks = tasks;
     }
 
-    /// Forgets what was known of these items, because something else is now desired of them.
+    /// Forgets what was known of these items, because something else is now desired of them, and cancels their jobs.
     pub fn invalidate(&mut self, which: impl Fn(&Key) -> bool) {
         for (_, item) in self.items.iter_mut().filter(|(key, _)| which(key)) {
             (item.due, item.failures) = (true, 0);
             let hung = item.running.as_mut().is_some_and(|running| {
-                running.outdated = true;
+                running.cancellation.cancel();
                 running.overdue_at.is_none()
             });
             if !hung {
@@ -158,14 +168,14 @@ impl Engine {
             let of_step = of_step.filter(|(_, item)| !(item.optional && dependency.on.item.is_empty()));
             for (key, item) in of_step.filter(|(key, _)| dependency.covers(key)) {
                 match &item.outcome {
-                    Some(outcome) if !outcome.state.is_done() && dependency.bond == Bond::OnceTried => {}
+                    Some(outcome) if !outcome.state.is_done() && dependency.kind == DependencyKind::OnceTried => {}
                     Some(outcome) if outcome.state == StepState::Waiting => {
                         if !matches!(&gate, Gate::Shut(shut) if shut.state == StepState::Blocked) {
                             gate = Gate::Shut(Outcome::waiting(&outcome.waits_for, format!("waits for {key}")));
                         }
                     }
                     Some(outcome) if !outcome.state.is_done() => {
-                        if dependency.bond == Bond::Needs {
+                        if dependency.kind == DependencyKind::Needs {
                             let detail = format!("needs {key} ({})", outcome.state.word());
                             gate = Gate::Shut(Outcome::new(StepState::Blocked, detail));
                         }
@@ -180,20 +190,29 @@ impl Engine {
     }
 
     fn start(&mut self, index: usize, keys: Vec<Key>, now: Instant) -> Job {
-        let task = &self.tasks[index];
+        let (task, cancellation) = (&self.tasks[index], Cancellation::default());
         for key in &keys {
             if let Some(item) = self.items.get_mut(key) {
                 (item.due, item.retry_at) = (false, None);
                 item.began.get_or_insert(now);
-                item.running = Some(Running { since: now, overdue_at: Some(now + task.patience), outdated: false });
+                item.running = Some(Running {
+                    since: now,
+                    overdue_at: Some(now + task.patience),
+                    cancellation: cancellation.clone(),
+                });
             }
         }
-        Job { step: task.step, items: keys.into_iter().map(|key| key.item).collect(), work: task.work.clone() }
+        Job {
+            step: task.step,
+            items: keys.into_iter().map(|key| key.item).collect(),
+            work: task.work.clone(),
+            cancellation,
+        }
     }
 
     /// Returns whether the job was outdated. It may then have left something that the tasks do not know of yet.
-    pub fn finish(&mut self, step: StepName, items: &[String], judgement: Judgement, now: Instant) -> bool {
-        let mut outcomes: BTreeMap<_, _> = judgement.outcomes.into_iter().collect();
+    pub fn finish(&mut self, step: StepName, items: &[String], result: JobResult, now: Instant) -> bool {
+        let mut outcomes: BTreeMap<_, _> = result.outcomes.into_iter().collect();
         let (mut outdated, mut undid) = (false, false);
         for name in items {
             let key = Key::new(step, name);
@@ -204,18 +223,18 @@ impl Engine {
                 self.items.remove(&key);
                 continue;
             }
-            if running.outdated {
-                (outdated, item.outcome) = (true, None);
+            if running.cancellation.is_cancelled() {
+                (outdated, item.due, item.outcome) = (true, true, None);
                 continue;
             }
-            undid |= item.leftover && judgement.changes > 0;
+            undid |= item.leftover && result.changes > 0;
             let outcome = outcomes.remove(name);
             let outcome =
                 outcome.unwrap_or_else(|| Outcome::new(StepState::Failed, "the step ended without an outcome"));
             if outcome.state.is_done() {
                 (item.failures, item.retry_at) = (0, item.period.map(|period| now + backoff::about(period)));
                 item.done.get_or_insert(now);
-                if judgement.changes > 0 {
+                if result.changes > 0 {
                     item.duration = now - running.since;
                 }
             } else {

@@ -1,6 +1,14 @@
 //! The units of work that the engine schedules, and what becomes of them.
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use muster_proto::{StepName, v1::StepState};
 use serde::{Deserialize, Serialize};
@@ -103,11 +111,11 @@ impl Waiting {
 pub struct Dependency {
     /// An empty item stands for the whole step. What is not in the graph holds nothing back.
     pub on: Key,
-    pub bond: Bond,
+    pub kind: DependencyKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Bond {
+pub enum DependencyKind {
     /// The other item must be done.
     Needs,
     /// It must be done, or have failed.
@@ -117,26 +125,41 @@ pub enum Bond {
 }
 
 pub fn once_tried(key: impl Into<Key>) -> Dependency {
-    Dependency { on: key.into(), bond: Bond::OnceTried }
+    Dependency { on: key.into(), kind: DependencyKind::OnceTried }
 }
 
 pub fn needs(key: impl Into<Key>) -> Dependency {
-    Dependency { on: key.into(), bond: Bond::Needs }
+    Dependency { on: key.into(), kind: DependencyKind::Needs }
 }
 
 pub fn after(key: impl Into<Key>) -> Dependency {
-    Dependency { on: key.into(), bond: Bond::After }
+    Dependency { on: key.into(), kind: DependencyKind::After }
 }
 
-/// What a run found, for each item that it was given.
+/// What a run found, for each item that it came to.
 #[derive(Debug, Default)]
-pub struct Judgement {
+pub struct JobResult {
     pub outcomes: Vec<(String, Outcome)>,
     pub changes: u32,
 }
 
-/// Brings the given items into line. It runs on a thread of its own, and may block.
-pub type Work = Arc<dyn Fn(&[String]) -> Judgement + Send + Sync>;
+/// Tells a job that what it is doing is no longer wanted.
+#[derive(Clone, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+/// Brings the given items into line, and begins no further one once it is cancelled. It runs on a thread of its own, and
+/// may block.
+pub type Work = Arc<dyn Fn(&[String], Cancellation) -> JobResult + Send + Sync>;
 
 /// Items of one step that are worked on together. No item is in two tasks.
 #[derive(Clone)]
@@ -166,7 +189,7 @@ impl Task {
 
     /// A task whose outcome is known without looking at the machine.
     pub fn fixed(step: StepName, items: Vec<String>, outcome: Outcome) -> Self {
-        let work = move |items: &[String]| Judgement {
+        let work = move |items: &[String], _| JobResult {
             outcomes: items.iter().map(|item| (item.clone(), outcome.clone())).collect(),
             changes: 0,
         };

@@ -27,8 +27,8 @@ impl Bench {
     }
 
     fn finish(&mut self, step: StepName, state: StepState) -> bool {
-        let judgement = Judgement { outcomes: vec![(String::new(), Outcome::new(state, ""))], changes: 0 };
-        self.0.finish(step, &[String::new()], judgement, self.1)
+        let result = JobResult { outcomes: vec![(String::new(), Outcome::new(state, ""))], changes: 0 };
+        self.0.finish(step, &[String::new()], result, self.1)
     }
 
     fn states(&self) -> Vec<StepState> {
@@ -114,4 +114,16 @@ fn an_item_that_is_dropped_while_it_runs_leaves_no_failure_behind() {
     assert_eq!(bench.states(), [Running]);
     assert!(bench.finish(Packages, Failed));
     assert_eq!(bench.states(), []);
+}
+
+#[test]
+fn a_new_wish_for_one_item_cancels_its_job_and_no_other_and_all_of_that_job_runs_again() {
+    let files = Task::fixed(Files, vec!["a".into(), "b".into()], Outcome::ok());
+    let Bench(mut engine, now) = Bench::new(vec![task(Packages), files]);
+    let jobs = engine.start_jobs(now);
+    engine.invalidate(|key| key.item == "a");
+    assert_eq!(jobs.iter().map(|job| job.cancellation.is_cancelled()).collect::<Vec<_>>(), [false, true]);
+    assert!(engine.finish(Files, &jobs[1].items, JobResult::default(), now));
+    let again = engine.start_jobs(now).remove(0);
+    assert!(again.items == ["a", "b"] && !again.cancellation.is_cancelled());
 }

@@ -11,6 +11,7 @@ pub mod name_server;
 pub mod network;
 pub mod packages;
 pub mod selinux;
+pub mod sshd;
 pub mod systemd;
 mod temporary;
 pub mod users;

@@ -121,6 +121,14 @@ pub fn last_words(host: &Host, unit: &str) -> Vec<String> {
     host.run(&query).unwrap_or_default().lines().rev().map(str::to_owned).collect()
 }
 
+pub fn mount_unit(path: &str) -> String {
+    format!("{}.mount", escape_path(path))
+}
+
+pub fn automount_unit(path: &str) -> String {
+    format!("{}.automount", escape_path(path))
+}
+
 /// As `systemd-escape --path` does it, for a normalised path other than `/`.
 pub fn escape_path(path: &str) -> String {
     let escape = |(index, byte): (usize, u8)| match byte {

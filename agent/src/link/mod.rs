@@ -80,7 +80,7 @@ pub enum Event {
 
 /// What the node holds, which the next session starts from.
 #[derive(Debug, Clone, Default)]
-pub struct Holdings {
+pub struct Received {
     pub update: Arc<Update>,
     /// These are tried before those of the settings.
     pub controllers: Vec<Endpoint>,
@@ -95,7 +95,7 @@ pub struct Link {
     pub identity: Identity,
     pub save: SaveIdentity,
     pub hostname: String,
-    pub holdings: watch::Receiver<Holdings>,
+    pub received: watch::Receiver<Received>,
     pub events: mpsc::UnboundedSender<Event>,
     pub patience: Patience,
 }
@@ -136,7 +136,7 @@ impl Link {
     /// The spec's first. The others stay, so that a mistake in the inventory can still be taken back.
     fn endpoints(&self) -> Vec<Endpoint> {
         let spread = self.identity.spread();
-        let mut endpoints = spread.endpoints(self.holdings.borrow().controllers.clone());
+        let mut endpoints = spread.endpoints(self.received.borrow().controllers.clone());
         for endpoint in self.identity.last_reached.iter().chain(&spread.endpoints(self.settings.controllers.clone())) {
             endpoints.extend((!endpoints.contains(endpoint)).then(|| endpoint.clone()));
         }

@@ -93,7 +93,7 @@ impl Link {
             identity.last_reached = last_reached;
             self.store(identity).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
-        let held = self.holdings.borrow().update.clone();
+        let held = self.received.borrow().update.clone();
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let session = Session { outbox, client: client.clone() };
         session.send(agent_message::Body::Hello(Hello {

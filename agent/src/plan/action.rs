@@ -2,10 +2,21 @@
 
 use anyhow::Result;
 
-use super::{Context, Undo};
+use super::Context;
 use crate::host::{Access, Command, Entry};
 
 pub type Effect = Box<dyn FnOnce(&Context) -> Result<()>>;
+
+/// What becomes of a file when its item no longer names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Undo {
+    /// What was there before is put back.
+    Restore,
+    /// No copy is kept of what was there before.
+    Remove,
+    RemoveBlock,
+    Never,
+}
 
 pub enum Action {
     /// A `scaffold` is made only to hold something else, and goes when it is empty again.

@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 use muster_proto::v1::JoinTicket;
 use tokio::{runtime::Handle, sync::watch};
 
-use super::Setbacks;
+use super::FailedTrials;
 use crate::{
     desired::Desired,
-    engine::{Key, Waiting},
+    engine::{Cancellation, Key, Waiting},
     host::{Host, clock},
     link::{Session, Trouble},
     state::Ledger,
@@ -23,12 +23,15 @@ const FAR_OFF_MS: u64 = 60_000;
 /// The monotonic clock stands still while a VM is paused, so an old reading of the controller's is not trusted.
 const READING_LIFETIME: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct Context {
     pub host: Host,
     pub ledger: Arc<Ledger>,
     pub desired: Arc<Desired>,
-    pub setbacks: Arc<Setbacks>,
+    pub failed_trials: Arc<FailedTrials>,
     pub contact: watch::Receiver<Option<Contact>>,
+    /// That of the job that this belongs to.
+    pub cancellation: Cancellation,
 }
 
 /// The open session, for steps on other threads.
@@ -61,7 +64,7 @@ impl Context {
 
     /// Has the item fail with this error from now on, in place of trying the same change again.
     pub fn undone(&self, key: &Key, error: anyhow::Error) -> anyhow::Error {
-        self.setbacks.add(key, &self.desired, format!("{error:#}"));
+        self.failed_trials.add(key, &self.desired, format!("{error:#}"));
         error
     }
 

@@ -5,22 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use muster_proto::StepName;
 
-use super::{Action, Block, Plan, block};
+use super::{Action, Block, Plan, Undo, block};
 use crate::host::{Access, Entry, systemd::UNIT_DIRECTORY};
 
 /// Opens each configuration file that is wholly Muster's.
 pub const HEADER: &str = "# Written by muster-agent, which undoes edits.\n";
-
-/// What becomes of a file when its item no longer names it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Undo {
-    /// What was there before is put back.
-    Restore,
-    /// No copy is kept of what was there before.
-    Remove,
-    RemoveBlock,
-    Never,
-}
 
 pub fn parent(path: &str) -> &str {
     Path::new(path).parent().and_then(Path::to_str).unwrap_or("/")

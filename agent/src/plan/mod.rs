@@ -4,20 +4,21 @@ mod action;
 mod apply;
 mod block;
 mod context;
+mod failed_trials;
 mod files;
-mod setbacks;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 
+pub use action::Undo;
 use anyhow::{Result, ensure};
 pub use block::{Block, DISPLACED, Position};
 pub use context::{Contact, Context};
-pub use files::{HEADER, Undo, parent};
+pub use failed_trials::FailedTrials;
+pub use files::{HEADER, parent};
 use muster_proto::Spec;
 use serde::{Serialize, de::DeserializeOwned};
-pub use setbacks::Setbacks;
 
 use self::action::{Action, Effect};
 use crate::{

@@ -54,7 +54,7 @@ fn a_trial_that_a_crash_cut_short_still_goes_back_to_the_start() {
             |context| context.host.write("/recovered", &Entry::Link { target: "x".into() }),
         );
         let error = plan.apply(&mut 0).unwrap_err().to_string();
-        (error, context.setbacks.error(&key, &context.desired).is_some())
+        (error, context.failed_trials.error(&key, &context.desired).is_some())
     };
     assert_eq!(run(true), ("killed".into(), false));
     assert_eq!(run(false), ("no answer; the change was undone".into(), true));

@@ -4,13 +4,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use anyhow::{Context, Result, anyhow};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use muster_proto::StepName;
+use muster_proto::{StepName, lock};
 use serde::{Deserialize, Serialize};
 
 use super::{Store, unknown_steps::UnknownSteps};
@@ -101,10 +101,6 @@ struct Draft {
     outcome: Arc<OnceLock<Result<(), String>>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// For a file's name.
 pub(super) fn hashed(text: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, text.as_bytes()))
@@ -171,6 +167,15 @@ impl Ledger {
         let record = |key: &Key| (key.item.clone(), FileRecord { key: key.clone(), original: None });
         self.change(|records| records.files.extend(keys.iter().map(record)))?;
         lock(&self.reserved).extend(keys.iter().map(|key| key.item.clone()));
+        Ok(())
+    }
+
+    /// Takes back those of the reservations that were not used, in one write.
+    pub fn cancel_reservations(&self, keys: &[Key]) -> Result<()> {
+        let unused: Vec<_> =
+            keys.iter().map(|key| &key.item).filter(|path| lock(&self.reserved).contains(*path)).collect();
+        self.change(|records| unused.iter().for_each(|path| drop(records.files.remove(*path))))?;
+        unused.iter().for_each(|path| _ = lock(&self.reserved).remove(*path));
         Ok(())
     }
 

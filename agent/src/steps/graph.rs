@@ -1,24 +1,22 @@
-//! Turns the steps into the engine's tasks, and holds the rules that all steps share.
+//! Turns the steps into the engine's tasks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use anyhow::{Result, bail};
 use muster_proto::{StepName, v1::StepState};
 use serde::Serialize;
 
 use super::{
-    STEPS, Step,
+    Step, all,
     edges::{self, Edges},
+    step::{items, plan},
 };
 use crate::{
-    engine::{Judgement, Key, Outcome, Task},
-    plan::{Context, Plan},
+    engine::{Cancellation, JobResult, Key, Outcome, Task},
+    plan::Context,
 };
-
-const MAX_ROUNDS: usize = 10;
 
 pub fn tasks(context: &Arc<Context>) -> Vec<Task> {
     let mut tasks = linked_tasks(context);
@@ -28,7 +26,7 @@ pub fn tasks(context: &Arc<Context>) -> Vec<Task> {
 
 pub(super) fn linked_tasks(context: &Arc<Context>) -> Vec<Task> {
     let edges = Edges::new(context);
-    STEPS.iter().flat_map(|step| held_tasks(step, context).chain(working_tasks(step, context, &edges))).collect()
+    all().flat_map(|step| held_tasks(step, context).chain(working_tasks(step, context, &edges))).collect()
 }
 
 fn held_tasks(step: &Step, context: &Context) -> impl Iterator<Item = Task> {
@@ -37,17 +35,6 @@ fn held_tasks(step: &Step, context: &Context) -> impl Iterator<Item = Task> {
         let outcome = Outcome::waiting(hold.node.as_str(), format!("waits for the address of {}", hold.node));
         Task::fixed(hold.step, vec![hold.item.clone()], outcome)
     })
-}
-
-/// The items that are not held, and whether the spec names each. Leftovers come first, since they may be in the way.
-pub(super) fn items(step: &Step, context: &Context) -> Vec<(String, bool)> {
-    let named: BTreeSet<_> = (step.items)(context).into_iter().collect();
-    let traced = context.ledger.read(|records| records.items(step.name));
-    let holds: Vec<_> = context.desired.spec.held.iter().filter(|hold| hold.step == step.name).collect();
-    let all = traced.difference(&named).map(|item| (item, false)).chain(named.iter().map(|item| (item, true)));
-    all.filter(|(item, _)| !holds.iter().any(|hold| hold.item.is_empty() || hold.item == **item))
-        .map(|(item, named)| (item.clone(), named))
-        .collect()
 }
 
 fn working_tasks(step: &'static Step, context: &Arc<Context>, edges: &Edges) -> Vec<Task> {
@@ -66,7 +53,9 @@ fn working_tasks(step: &'static Step, context: &Arc<Context>, edges: &Edges) -> 
         let shared = tasks.iter().position(|task| !step.parallel && task.dependencies == dependencies);
         let index = shared.unwrap_or_else(|| {
             let (context, signatures) = (context.clone(), Arc::clone(&signatures));
-            let work = Arc::new(move |items: &[String]| converge(step, &context, items, &signatures));
+            let work = Arc::new(move |items: &[String], cancellation: Cancellation| {
+                converge(step, &Context { cancellation, ..Context::clone(&context) }, items, &signatures)
+            });
             tasks.push(Task {
                 dependencies,
                 patience: step.patience,
@@ -83,9 +72,9 @@ fn working_tasks(step: &'static Step, context: &Arc<Context>, edges: &Edges) -> 
 }
 
 /// Remembers which items have worked, with the signatures of their definitions.
-fn converge(step: &Step, context: &Context, items: &[String], signatures: &BTreeMap<String, String>) -> Judgement {
-    let mut judgement = (step.converge)(step, context, items);
-    for (item, outcome) in judgement.outcomes.iter_mut().filter(|(_, outcome)| outcome.state.is_done()) {
+fn converge(step: &Step, context: &Context, items: &[String], signatures: &BTreeMap<String, String>) -> JobResult {
+    let mut result = (step.converge)(step, context, items);
+    for (item, outcome) in result.outcomes.iter_mut().filter(|(_, outcome)| outcome.state.is_done()) {
         let key = Key::new(step.name, &*item).to_string();
         outcome.signature = signatures.get(item).cloned().unwrap_or_default();
         if let Some(signature) = signatures.get(item)
@@ -95,11 +84,7 @@ fn converge(step: &Step, context: &Context, items: &[String], signatures: &BTree
             tracing::warn!("{error:#}");
         }
     }
-    judgement
-}
-
-pub(super) fn is_optional(context: &Context, key: &Key) -> bool {
-    STEPS.iter().any(|step| step.name == key.step && (step.optional)(context, &key.item))
+    result
 }
 
 fn is_skipped(step: &Step, context: &Context) -> bool {
@@ -108,64 +93,6 @@ fn is_skipped(step: &Step, context: &Context) -> bool {
 
 fn skipped() -> Outcome {
     Outcome::new(StepState::Skipped, "a sandbox leaves the host alone")
-}
-
-pub(super) fn packages(step: &Step, context: &Context, item: &str) -> Vec<&'static str> {
-    let family = context.host.family().ok().filter(|_| !context.host.is_sandbox());
-    family.map(|family| (step.packages)(context, item, family)).unwrap_or_default()
-}
-
-/// The packages that the other steps need.
-pub(super) fn implied_packages(context: &Context) -> impl Iterator<Item = &'static str> {
-    STEPS
-        .iter()
-        .filter(|step| step.name != StepName::Packages)
-        .flat_map(move |step| (step.items)(context).into_iter().flat_map(move |item| packages(step, context, &item)))
-}
-
-/// Whether only items that the node is ready without need the package.
-pub(super) fn is_optional_package(context: &Context, package: &str) -> bool {
-    let requires = |step: &Step, item: &String| {
-        !(step.optional)(context, item) && packages(step, context, item).contains(&package)
-    };
-    let mut others = STEPS.iter().filter(|step| step.name != StepName::Packages);
-    !context.desired.spec.packages.contains_key(package)
-        && !others.any(|step| (step.items)(context).iter().any(|item| requires(step, item)))
-}
-
-pub(super) fn plan<'a>(step: &Step, context: &'a Context, key: &'a Key) -> Result<Plan<'a>> {
-    if let Some(error) = context.setbacks.error(key, &context.desired) {
-        bail!(error);
-    }
-    // An item that was done once does not wait, so that a reboot needs no other node's word.
-    if context.desired.wait(key).is_some()
-        && !context.ledger.read(|records| records.items(key.step).contains(&key.item))
-    {
-        context.heed_wait(key)?;
-    }
-    let mut plan = Plan::new(context, key);
-    (step.plan)(&mut plan)?;
-    if !plan.incomplete {
-        plan.release_other_files()?;
-    }
-    Ok(plan)
-}
-
-pub(super) fn converge_each(step: &Step, context: &Context, items: &[String]) -> Judgement {
-    let mut changes = 0;
-    let mut converge = |key: Key| {
-        for _ in 0..MAX_ROUNDS {
-            let plan = plan(step, context, &key)?;
-            let incomplete = plan.incomplete;
-            let outcome = plan.apply(&mut changes)?;
-            if !incomplete {
-                return Ok(outcome);
-            }
-        }
-        bail!("its changes have no effect")
-    };
-    let outcomes = items.iter().map(|item| (item.clone(), Outcome::of(converge(Key::new(step.name, item))))).collect();
-    Judgement { outcomes, changes }
 }
 
 /// What a run would do to one item.
@@ -182,12 +109,14 @@ pub struct Preview {
 /// Each item is judged against the machine as it is now, and not as the items before it would leave it.
 pub fn preview(context: &Context) -> Vec<Preview> {
     let mut previews = Vec::new();
-    for step in STEPS {
+    for step in all() {
         let mut add = |item: String, Outcome { state, detail, .. }, changes: Vec<String>| {
             let state = if changes.is_empty() { state } else { StepState::Pending };
             previews.push(Preview { name: step.name, item, state: state.word(), detail, changes });
         };
-        for (item, outcome) in held_tasks(step, context).flat_map(|task| (task.work)(&task.items).outcomes) {
+        for (item, outcome) in
+            held_tasks(step, context).flat_map(|task| (task.work)(&task.items, Cancellation::default()).outcomes)
+        {
             add(item, outcome, Vec::new());
         }
         for (item, _) in items(step, context) {

@@ -28,7 +28,7 @@ fn with_keys(kinds: &[&str]) -> Update {
 
 #[test]
 fn every_name_has_its_step() {
-    assert_eq!(super::STEPS.iter().map(|step| step.name).collect::<Vec<_>>(), StepName::ALL);
+    assert_eq!(super::all().map(|step| step.name).collect::<Vec<_>>(), StepName::ALL);
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub enum State {
 }
 
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct Observation {
     pub state: State,
     /// Since it last came up.
     pub age: Option<Duration>,
@@ -37,7 +37,7 @@ pub struct Sighting {
     pub last_words: String,
 }
 
-impl Sighting {
+impl Observation {
     pub fn of(state: State) -> Self {
         Self { state, age: None, has_failed: false, restarts: 0, last_words: String::new() }
     }
@@ -78,7 +78,7 @@ pub struct Health {
 
 impl Health {
     /// `excuse` is why it may be down on purpose.
-    pub fn see(&mut self, seen: &Sighting, excuse: Option<&'static str>, now: Instant) {
+    pub fn see(&mut self, seen: &Observation, excuse: Option<&'static str>, now: Instant) {
         let began = seen.age.and_then(|age| now.checked_sub(age));
         let has_restarted = match self.restarts.replace(seen.restarts) {
             Some(before) => seen.restarts > before,
@@ -204,7 +204,7 @@ mod tests {
 
         fn comes_up(&mut self, restarts: u32) {
             self.health.see(
-                &Sighting { age: Some(Duration::ZERO), restarts, ..Sighting::of(State::Up) },
+                &Observation { age: Some(Duration::ZERO), restarts, ..Observation::of(State::Up) },
                 None,
                 self.now,
             );
@@ -212,7 +212,7 @@ mod tests {
 
         /// Returns whether it is repaired at once.
         fn is(&mut self, state: State, excuse: Option<&'static str>) -> bool {
-            self.health.see(&Sighting::of(state), excuse, self.now);
+            self.health.see(&Observation::of(state), excuse, self.now);
             self.health.advance(self.now)
         }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::health::{Sighting, State};
+use super::health::{Observation, State};
 use crate::{
     engine::Kept,
     host::{
@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Look {
-    pub sightings: BTreeMap<Kept, Sighting>,
+    pub observations: BTreeMap<Kept, Observation>,
     /// These are asked only if something is down.
     pub is_shutting_down: bool,
     pub is_installing: bool,
@@ -33,24 +33,24 @@ pub fn look(host: &Host, wanted: BTreeMap<Kept, Option<u32>>) -> Result<Look> {
             Kept::Mount(path) => mounts::mounted_at(host, path)?.is_some(),
             Kept::Automount(path) => mounts::mounted_at(host, path)?.is_some() || mounts::has_automount(host, path)?,
         };
-        look.sightings.insert(kept.clone(), Sighting::of(if is_up { State::Up } else { State::Down }));
+        look.observations.insert(kept.clone(), Observation::of(if is_up { State::Up } else { State::Down }));
     }
     let units = if names.is_empty() { Vec::new() } else { Unit::find_all(host, &names)? };
     for (name, unit) in names.into_iter().zip(units) {
-        let (kept, mut sighting) = (Kept::Unit(name.into()), sighting(&unit));
+        let (kept, mut observation) = (Kept::Unit(name.into()), observation(&unit));
         let has_restarted = unit.restarts > wanted.get(&kept).copied().flatten().unwrap_or(0);
-        if has_restarted || sighting.has_failed && sighting.state != State::Up {
-            sighting.last_words = systemd::last_run(host, name);
+        if has_restarted || observation.has_failed && observation.state != State::Up {
+            observation.last_words = systemd::last_run(host, name);
         }
-        look.sightings.insert(kept, sighting);
+        look.observations.insert(kept, observation);
     }
-    if look.sightings.values().any(|sighting| sighting.state != State::Up) {
+    if look.observations.values().any(|observation| observation.state != State::Up) {
         (look.is_shutting_down, look.is_installing) = (systemd::is_shutting_down(host), packages::is_at_work(host));
     }
     Ok(look)
 }
 
-fn sighting(unit: &Unit) -> Sighting {
+fn observation(unit: &Unit) -> Observation {
     let state = match unit {
         _ if unit.state.active => State::Up,
         _ if unit.has_job => State::InJob,
@@ -58,5 +58,5 @@ fn sighting(unit: &Unit) -> Sighting {
         _ => State::Down,
     };
     let age = unit.active_at.map(|at| clock::monotonic().saturating_sub(at));
-    Sighting { age, has_failed: unit.has_failed, restarts: unit.restarts, ..Sighting::of(state) }
+    Observation { age, has_failed: unit.has_failed, restarts: unit.restarts, ..Observation::of(state) }
 }

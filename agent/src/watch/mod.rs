@@ -139,7 +139,7 @@ impl Watcher {
                 self.look_at(now + LOOK_AGAIN, |_| true);
             }
             Source::Look(Ok(mut look)) => {
-                look.sightings.values_mut().for_each(|seen| seen.last_words = redact(&seen.last_words));
+                look.observations.values_mut().for_each(|seen| seen.last_words = redact(&seen.last_words));
                 self.judge(&look, engine, now);
             }
         }
@@ -154,7 +154,7 @@ impl Watcher {
     fn judge(&mut self, look: &Look, engine: &Engine, now: Instant) {
         let is_changing = engine.is_changing();
         for (key, kept, watched) in self.all() {
-            let Some(seen) = look.sightings.get(kept) else { continue };
+            let Some(seen) = look.observations.get(kept) else { continue };
             // A package's scripts, a hook or a step may stop it for a while, and a start meanwhile could do harm.
             let excuse = if look.is_shutting_down {
                 Some("the machine shuts down")

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::sync::lock;
+use muster_proto::lock;
 
 /// At most one a second is logged.
 pub(super) fn complain(what: impl Display) {

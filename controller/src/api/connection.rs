@@ -21,7 +21,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use muster_proto::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, KEY_PROOF_BYTES, KEY_PROOF_LABEL};
+use muster_proto::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, KEY_PROOF_BYTES, KEY_PROOF_LABEL, lock};
 use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
@@ -33,7 +33,7 @@ use super::{
     lobby::{Eviction, Stranger, Turn},
     peer::Peer,
 };
-use crate::{cluster::Cluster, identity::Holder, sync::lock};
+use crate::{core::Core, identity::Holder, operators};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,7 +48,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// What all connections share.
 pub(super) struct Port {
-    pub cluster: Arc<Cluster>,
+    pub core: Arc<Core>,
     pub tls: Tls,
     pub for_strangers: Router,
     pub for_known: Router,
@@ -95,7 +95,7 @@ impl Port {
         let _place = stranger.prove(holder)?;
         let removal = Box::pin(async {
             let Holder::Operator(certificate) = holder else { return pending().await };
-            Box::pin(self.cluster.until_removed(certificate)).await;
+            Box::pin(operators::until_removed(&self.core, certificate)).await;
             sleep(LAST_WORDS).await;
         });
         tokio::select! {
@@ -115,7 +115,7 @@ impl Port {
             turn = turn => HeldTurn::new(turn?),
             _ = hello.io.peek(&mut next_byte) => bail!("it did not wait for its turn"),
         };
-        let handshake = hello.into_stream(self.tls.config(&self.cluster.keys.root)?);
+        let handshake = hello.into_stream(self.tls.config(&self.core.keys.root)?);
         Ok((timeout(HANDSHAKE_TIMEOUT, handshake).await.context("TLS")??.into(), turn))
     }
 

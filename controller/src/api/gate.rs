@@ -1,6 +1,6 @@
 //! Every call to the `Operator` service comes through here. The caller's role is checked before its message is read.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use axum::{Extension, extract::State};
@@ -15,17 +15,19 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use muster_proto::v1::operator_server::OperatorServer;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::UnixListener,
+};
 use tonic::{Status, body::Body};
 
-use super::{operator::OperatorApi, peer::Peer};
+use super::{Services, operator::OperatorApi, peer::Peer};
 use crate::{
-    agents::Agents,
-    audit::{Actor, Kind},
-    clock,
-    cluster::Cluster,
+    audit::{Actor, EventKind},
+    core::Core,
     failure::{refusal, to_status},
     identity::{Holder, operators::Role},
+    operators,
 };
 
 pub const MAX_OPERATOR_BYTES: usize = 1 << 30;
@@ -47,55 +49,60 @@ fn required_role(method: &str) -> Role {
     }
 }
 
+pub async fn serve_socket(services: Services, socket: UnixListener) -> Result<()> {
+    loop {
+        match socket.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(serve_local_operator(services.clone(), stream))),
+            Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+        }
+    }
+}
+
 /// Whoever can open the state directory holds its keys, and is asked for nothing more.
-pub async fn serve_local_operator(
-    cluster: Arc<Cluster>,
-    agents: Arc<Agents>,
-    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) {
+pub async fn serve_local_operator(services: Services, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
     let service = service_fn(move |request: Request<Incoming>| {
         let header = |name| Some(request.headers().get(name)?.to_str().ok()?.to_owned());
         let local = || Actor::Local(header(USER_HEADER).unwrap_or_else(|| "unknown".into()));
         let actor = header(SSH_USER_HEADER).map_or_else(local, Actor::Ssh);
-        let api = OperatorApi { cluster: cluster.clone(), agents: agents.clone(), actor };
+        let api = OperatorApi { services: services.clone(), actor };
         async { Ok::<_, Infallible>(call(api, MAX_OPERATOR_BYTES, request.map(Body::new)).await) }
     });
     let _ = http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(io), service).await;
 }
 
 pub(super) async fn serve_remote_call(
-    State((cluster, agents)): State<(Arc<Cluster>, Arc<Agents>)>,
+    State(services): State<Services>,
     Extension(peer): Extension<Arc<Peer>>,
     request: axum::extract::Request,
 ) -> Response<Body> {
     let method = request.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
-    match admit(&cluster, &peer, &method).await {
+    match admit(&services.core, &peer, &method).await {
         Ok(actor) => {
             let limit = if required_role(&method) == Role::Reader { MAX_READER_BYTES } else { MAX_OPERATOR_BYTES };
-            call(OperatorApi { cluster, agents, actor }, limit, request.map(Body::new)).await
+            call(OperatorApi { services, actor }, limit, request.map(Body::new)).await
         }
         Err(error) => to_status(error).into_http(),
     }
 }
 
-async fn admit(cluster: &Cluster, peer: &Peer, method: &str) -> Result<Actor> {
+async fn admit(core: &Core, peer: &Peer, method: &str) -> Result<Actor> {
     let Some(Holder::Operator(certificate)) = &peer.holder else {
         bail!(Status::unauthenticated("this call needs an operator's certificate"));
     };
-    let operator = match cluster.operator(certificate).await {
+    let operator = match operators::operator(core, certificate).await {
         Ok(operator) => operator,
         Err(error) => {
             let subject = format!("operator:{}", certificate.name);
-            cluster.record_stranger(Actor::Machine(peer.address).did(Kind::Refusal, subject, &error)).await;
+            core.record_stranger(Actor::Machine(peer.address).event(EventKind::Refusal, subject, &error)).await;
             return Err(error);
         }
     };
-    let (held, required) = (operator.role_at(clock::now()), required_role(method));
+    let (held, required) = (operator.role_at(core.clock.now()), required_role(method));
     let hint = if operator.may_elevate_to >= Some(required) { "; `muster elevate --reason TEXT` gives it" } else { "" };
     let why = format!("this needs the role {}, and {} has {}", required.word(), operator.name, held.word());
     let actor = Actor::Operator(operator.into(), peer.address);
     if held < required {
-        cluster.record_stranger(actor.did(Kind::Denial, muster_proto::plain_text(method, 40), &why)).await;
+        core.record_stranger(actor.event(EventKind::Denial, muster_proto::plain_text(method, 40), &why)).await;
         bail!(refusal(why + hint));
     }
     Ok(actor)
@@ -104,7 +111,7 @@ async fn admit(cluster: &Cluster, peer: &Peer, method: &str) -> Result<Actor> {
 async fn call(api: OperatorApi, limit: usize, request: Request<Body>) -> Response<Body> {
     // The doctor reports on a database that is down.
     if !request.uri().path().ends_with("/Doctor")
-        && let Err(error) = api.cluster.catch_up().await
+        && let Err(error) = api.services.core.catch_up().await
     {
         return to_status(error).into_http();
     }

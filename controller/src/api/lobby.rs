@@ -8,12 +8,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use muster_proto::lock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::{
-    identity::{Holder, NodeKey},
-    sync::lock,
-};
+use crate::identity::{Holder, NodeKey};
 
 const MAX_STRANGERS: usize = 65_536;
 const CONNECTIONS_OF_A_NODE: usize = 8;

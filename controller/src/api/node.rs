@@ -14,12 +14,12 @@ use super::{complaints::complain, peer::Peer};
 use crate::{
     agents::Agents,
     clock,
-    cluster::{Caller, Cluster, Session},
     failure::{is_final, reply, to_status},
     identity::Holder,
+    nodes::{self, Caller, Nodes, Session},
 };
 
-pub struct NodeApi(pub Arc<Cluster>, pub Arc<Agents>);
+pub struct NodeApi(pub Arc<Nodes>, pub Arc<Agents>);
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -39,12 +39,12 @@ impl Node for NodeApi {
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<Credential>, Status> {
         let peer = Peer::of(&request)?;
         let (key, source) = (peer.proven_key(request.get_ref().proof.as_ref())?, peer.address);
-        reply(self.0.enrol(request.into_inner(), key, source).await)
+        reply(nodes::enrol(&self.0, request.into_inner(), key, source).await)
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<Credential>, Status> {
         let key = Peer::of(&request)?.proven_key(request.get_ref().proof.as_ref())?;
-        reply(self.0.renew(&request.get_ref().name, key).await)
+        reply(nodes::renew(&self.0, &request.get_ref().name, key).await)
     }
 
     type SessionStream = Pin<Box<dyn Stream<Item = Result<ControllerMessage, Status>> + Send>>;
@@ -77,7 +77,7 @@ impl Node for NodeApi {
     type FetchAgentStream = Pin<Box<dyn Stream<Item = Result<AgentChunk, Status>> + Send>>;
 
     async fn fetch_agent(&self, request: Request<AgentOffer>) -> Result<Response<Self::FetchAgentStream>, Status> {
-        self.0.authorise(&caller(&request)?).await.map_err(to_status)?;
+        nodes::authorise(&self.0.core, &caller(&request)?).await.map_err(to_status)?;
         let program = self.1.with_digest(&request.get_ref().sha256).await;
         let bytes = program.ok_or_else(|| Status::not_found("the controller has another agent by now"))?.bytes.clone();
         let chunks = (0..bytes.len()).step_by(CHUNK_BYTES);

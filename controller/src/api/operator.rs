@@ -6,18 +6,20 @@ use muster_proto::v1::{operator_server::Operator, *};
 use tokio_stream::Stream;
 use tonic::{Request, Response, Status};
 
+use super::Services;
 use crate::{
-    agents::Agents,
-    audit::{Actor, Kind},
-    cluster::Cluster,
+    audit::{Actor, EventKind},
+    changes::{self, stopped_note},
+    core::{Core, View},
     failure::{reply, to_status},
+    maintenance::backup,
+    operators, queries,
 };
 
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct OperatorApi {
-    pub cluster: Arc<Cluster>,
-    pub agents: Arc<Agents>,
+    pub services: Services,
     pub actor: Actor,
 }
 
@@ -29,10 +31,18 @@ fn items<T>(items: impl Iterator<Item = anyhow::Result<T>> + Send + 'static) -> 
 }
 
 impl OperatorApi {
+    fn core(&self) -> &Arc<Core> {
+        &self.services.core
+    }
+
+    fn view(&self) -> &Arc<View> {
+        &self.core().view
+    }
+
     /// For a change that nodes should hear of.
     async fn reply_to_change(&self, outcome: anyhow::Result<Outcome>) -> Reply<Outcome> {
         let mut outcome = outcome.map_err(to_status)?;
-        outcome.notes.extend(self.cluster.stopped_note().await);
+        outcome.notes.extend(stopped_note(self.view()).await);
         reply(Ok(outcome))
     }
 }
@@ -40,125 +50,129 @@ impl OperatorApi {
 #[tonic::async_trait]
 impl Operator for OperatorApi {
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyReply> {
-        let mut applied = self.cluster.apply(self.actor.clone(), request.into_inner()).await.map_err(to_status)?;
-        applied.notes.extend(self.cluster.stopped_note().await);
+        let mut applied =
+            changes::apply::apply(self.core(), self.actor.clone(), request.into_inner()).await.map_err(to_status)?;
+        applied.notes.extend(stopped_note(self.view()).await);
         reply(Ok(applied))
     }
 
     async fn plan(&self, request: Request<ApplyRequest>) -> Reply<PlanReply> {
-        reply(self.cluster.plan(request.into_inner()).await)
+        reply(queries::proposal::plan(self.view(), request.into_inner()).await)
     }
 
     async fn get_history(&self, _: Request<Nothing>) -> Reply<History> {
-        reply(self.cluster.history().await)
+        reply(queries::history::history(self.view()).await)
     }
 
     async fn get_inventory(&self, request: Request<GenerationRequest>) -> Reply<ApplyRequest> {
-        reply(self.cluster.stored_inventory(request.get_ref().generation).await)
+        reply(queries::history::stored_inventory(self.view(), request.get_ref().generation).await)
     }
 
     async fn explain_spec(&self, request: Request<Named>) -> Reply<Explanation> {
-        reply(self.cluster.explain_spec(&request.get_ref().name))
+        reply(queries::specs::explain_spec(self.view(), &request.get_ref().name))
     }
 
     type GetUserDataStream = Items<UserData>;
 
     async fn get_user_data(&self, request: Request<Selection>) -> Reply<Items<UserData>> {
-        reply(self.cluster.user_data(&self.actor, request.get_ref()).await.map(items))
+        reply(changes::user_data::user_data(self.core(), &self.actor, request.get_ref()).await.map(items))
     }
 
     async fn get_status(&self, request: Request<StatusRequest>) -> Reply<ClusterStatus> {
-        reply(self.cluster.status(request.into_inner()).await)
+        reply(queries::status::status(self.view(), request.into_inner()).await)
     }
 
     async fn get_node(&self, request: Request<Named>) -> Reply<NodeDetail> {
-        reply(self.cluster.node_detail(&request.get_ref().name).await)
+        reply(queries::detail::node_detail(self.view(), &request.get_ref().name).await)
     }
 
     async fn get_spec(&self, request: Request<Named>) -> Reply<Text> {
-        reply(self.cluster.spec(&request.get_ref().name).map(|text| Text { text }))
+        reply(queries::specs::spec(self.view(), &request.get_ref().name).map(|text| Text { text }))
     }
 
     async fn get_facts(&self, request: Request<Selection>) -> Reply<FactsReply> {
-        reply(self.cluster.facts(request.get_ref()).await)
+        reply(queries::specs::facts(self.view(), request.get_ref()).await)
     }
 
     async fn get_log(&self, request: Request<Named>) -> Reply<Log> {
-        reply(self.cluster.log(&request.get_ref().name).await)
+        reply(queries::logs::log(self.view(), &request.get_ref().name).await)
     }
 
     async fn get_events(&self, request: Request<EventsRequest>) -> Reply<Events> {
-        reply(self.cluster.events(request.into_inner()).await)
+        reply(queries::events::events(self.view(), request.into_inner()).await)
     }
 
     async fn doctor(&self, _: Request<Nothing>) -> Reply<Checkup> {
-        reply(self.cluster.doctor(&self.agents).await)
+        reply(queries::doctor::doctor(self.view(), &self.services.agents, self.services.accounts.log_in()).await)
     }
 
     async fn export_known_hosts(&self, _: Request<Nothing>) -> Reply<Text> {
-        reply(self.cluster.known_hosts(None).await.map(|text| Text { text }))
+        reply(queries::known_hosts::known_hosts(self.view(), None).await.map(|text| Text { text }))
     }
 
     async fn export(&self, request: Request<ExportRequest>) -> Reply<Text> {
-        reply(self.cluster.export(request.into_inner()).await.map(|text| Text { text }))
+        reply(queries::formats::export(self.view(), request.into_inner()).await.map(|text| Text { text }))
     }
 
     async fn get_ssh_login(&self, request: Request<Named>) -> Reply<SshLogin> {
-        reply(self.cluster.ssh_login(&request.get_ref().name).await)
+        reply(queries::formats::ssh_login(self.view(), &request.get_ref().name).await)
     }
 
     async fn get_identity(&self, _: Request<Nothing>) -> Reply<Text> {
-        reply(self.cluster.identity().map(|text| Text { text }))
+        reply(queries::known_hosts::identity(self.view()).map(|text| Text { text }))
     }
 
     async fn list_secrets(&self, _: Request<Nothing>) -> Reply<SecretList> {
-        reply(self.cluster.list_secrets().await)
+        reply(queries::secrets::list(self.view()).await)
     }
 
     async fn get_secret(&self, request: Request<Named>) -> Reply<SecretValue> {
         let Named { name } = request.into_inner();
-        reply(self.cluster.secret(&self.actor, &name).await.map(|value| SecretValue { name, value }))
+        reply(changes::secrets::read(self.core(), &self.actor, &name).await.map(|value| SecretValue { name, value }))
     }
 
     async fn set_secret(&self, request: Request<SecretValue>) -> Reply<Outcome> {
         let SecretValue { name, value } = request.into_inner();
-        self.reply_to_change(self.cluster.set_secret(self.actor.clone(), name, value).await).await
+        self.reply_to_change(changes::secrets::set(self.core(), self.actor.clone(), name, value).await).await
     }
 
     async fn rotate_secret(&self, request: Request<Named>) -> Reply<Outcome> {
-        self.reply_to_change(self.cluster.rotate_secret(self.actor.clone(), request.into_inner().name).await).await
+        self.reply_to_change(changes::secrets::rotate(self.core(), self.actor.clone(), request.into_inner().name).await)
+            .await
     }
 
     async fn reset(&self, request: Request<ResetRequest>) -> Reply<Outcome> {
-        reply(self.cluster.reset(self.actor.clone(), request.into_inner()).await)
+        reply(changes::lifecycle::reset(self.core(), self.actor.clone(), request.into_inner()).await)
     }
 
     async fn revoke(&self, request: Request<Selection>) -> Reply<Outcome> {
-        self.reply_to_change(self.cluster.revoke(self.actor.clone(), request.into_inner()).await).await
+        self.reply_to_change(changes::lifecycle::revoke(self.core(), self.actor.clone(), request.into_inner()).await)
+            .await
     }
 
     async fn rotate_host_keys(&self, request: Request<Selection>) -> Reply<Outcome> {
-        self.reply_to_change(self.cluster.rotate_host_keys(self.actor.clone(), request.into_inner()).await).await
+        self.reply_to_change(changes::host_keys::rotate(self.core(), self.actor.clone(), request.into_inner()).await)
+            .await
     }
 
     async fn upgrade_agents(&self, request: Request<Selection>) -> Reply<Outcome> {
-        reply(self.cluster.upgrade_agents(&self.actor, request.get_ref()).await)
+        reply(changes::upgrades::upgrade_agents(self.core(), &self.actor, request.get_ref()).await)
     }
 
     async fn add_operator(&self, request: Request<AddOperatorRequest>) -> Reply<Invitation> {
-        reply(self.cluster.add_operator(self.actor.clone(), request.into_inner()).await)
+        reply(operators::add(self.core(), self.actor.clone(), request.into_inner()).await)
     }
 
     async fn list_operators(&self, _: Request<Nothing>) -> Reply<OperatorList> {
-        reply(self.cluster.list_operators().await)
+        reply(operators::list(self.core()).await)
     }
 
     async fn remove_operator(&self, request: Request<Named>) -> Reply<Nothing> {
-        reply(self.cluster.remove_operator(self.actor.clone(), &request.get_ref().name).await.map(|()| Nothing {}))
+        reply(operators::remove(self.core(), self.actor.clone(), &request.get_ref().name).await.map(|()| Nothing {}))
     }
 
     async fn elevate(&self, request: Request<ElevateRequest>) -> Reply<OperatorInfo> {
-        reply(self.cluster.elevate(self.actor.clone(), request.into_inner()).await)
+        reply(operators::elevate(self.core(), self.actor.clone(), request.into_inner()).await)
     }
 
     type SnapshotStream = Items<SnapshotChunk>;
@@ -170,6 +184,6 @@ impl Operator for OperatorApi {
                 Ok(SnapshotChunk { data: archive[start..archive.len().min(start + CHUNK_BYTES)].to_vec() })
             })
         };
-        reply(self.cluster.snapshot(self.actor.did(Kind::Backup, "", "")).await.map(chunks).map(items))
+        reply(backup::archive(self.core(), self.actor.event(EventKind::Backup, "", "")).await.map(chunks).map(items))
     }
 }

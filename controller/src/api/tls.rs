@@ -6,13 +6,14 @@ use std::{
 };
 
 use anyhow::Result;
+use muster_proto::lock;
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::aws_lc_rs::default_provider,
     server::{NoServerSessionStorage, WebPkiClientVerifier},
 };
 
-use crate::{clock, identity::Root, sync::lock};
+use crate::{clock, identity::Root};
 
 pub struct Tls {
     lifetime: Duration,

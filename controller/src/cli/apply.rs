@@ -6,22 +6,20 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use muster_inventory::{Inventory, Source};
 use muster_proto::v1::{ApplyReply, ApplyRequest};
 use serde_json::json;
 
-use super::{Output, Target, changes, output, waves};
+use super::{Output, Target, changes, waves};
 use crate::{
-    cluster::{Allow, Cluster},
-    failure::bad_input,
-    inventory::{Inventory, Source},
-    words::count,
+    console, failure::bad_input, maintenance, rules::refusals::Allow, summary::notices::describe_rollout, words::count,
 };
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The inventory, or - for standard input
     file: PathBuf,
-    /// Make new state if there is none
+    /// Create a new cluster if the state directory is empty or missing
     #[arg(long)]
     create: bool,
     #[command(flatten)]
@@ -31,13 +29,13 @@ pub struct Options {
 /// What `apply` and `rollback` share.
 #[derive(clap::Args)]
 pub struct How {
-    /// Remove nodes that are enrolled, or whose user data was printed, without asking
+    /// Do not ask before removing nodes that have enrolled, or whose user data was printed
     #[arg(short, long)]
     yes: bool,
-    /// Lift a refusal, by the word that it names
+    /// Allow a change that is otherwise refused. The error message names the word to use
     #[arg(long, value_name = "WORDS", value_delimiter = ',')]
     allow: Vec<Allow>,
-    /// Store nothing unless this is the current generation
+    /// Apply only if this is the current generation
     #[arg(long, value_name = "N")]
     pub if_generation: Option<u64>,
     #[command(flatten)]
@@ -79,7 +77,8 @@ pub async fn create(target: &Target, inventory: Inventory, request: ApplyRequest
     if target.is_remote() || target.state.holds_state()? {
         return Ok(None);
     }
-    let reply = target.state.create(async |staging| Cluster::create(staging, inventory, request).await).await?;
+    let reply =
+        target.state.create(async |staging| maintenance::create::create(staging, inventory, request).await).await?;
     let state = target.state.path().display();
     let note = format!("{state} now holds the cluster's keys; keep a copy with `muster backup FILE`");
     Ok(reply.map(|reply| ApplyReply { notes: [vec![note], reply.notes.clone()].concat(), ..reply }))
@@ -90,13 +89,13 @@ pub async fn report(target: &Target, reply: &ApplyReply, output: Output) -> Resu
         output.result(reply, || describe(reply))?;
     }
     for name in &reply.unset_secrets {
-        output::note(format_args!("The secret {name} has no value yet: run `muster secret set {name}`."));
+        console::note(format_args!("The secret {name} has no value yet: run `muster secret set {name}`."));
     }
     changes::follow_up(reply.exposure.as_ref(), &reply.notes);
     let followed = if reply.rollout.is_some() { waves::follow(target, reply.generation).await } else { Ok(None) };
     let halted = followed.as_ref().ok().cloned().flatten();
     output.json(&ApplyReply { rollout: halted.or(reply.rollout.clone()), ..reply.clone() })?;
-    followed?.map_or(Ok(()), |halted| bail!(waves::describe(&halted)))
+    followed?.map_or(Ok(()), |halted| bail!(describe_rollout(&halted)))
 }
 
 pub async fn send(target: &Target, request: ApplyRequest, how: &How) -> Result<ApplyReply> {
@@ -118,7 +117,7 @@ fn confirm_removal(nodes: &str) -> Result<()> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         bail!(bad_input(format!("{warning}; add --yes if that is meant")));
     }
-    output::note(format_args!("muster: {warning}\nRemove them? [y/N]"));
+    console::note(format_args!("muster: {warning}\nRemove them? [y/N]"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {

@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
-use muster_proto::v1::Selection;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use super::{
     Output, apply, changes, demo, deploy, events, export, facts, import, init, login, logs, operators, secret, serve,
-    shell, show, status, terraform, ui, user_data, wait,
+    show, ssh, status, terraform, ui, user_data, values::NamedNodes, wait,
 };
 
-/// Takes a cluster of blank machines to "users can log in and see their files", from one inventory.
+/// Sets up a cluster's machines from one inventory file, and keeps them configured.
 #[derive(Parser)]
 #[command(
     name = "muster",
@@ -22,7 +21,7 @@ pub struct Arguments {
     /// The state directory [default: ./.muster, or /var/lib/muster where only that exists]
     #[arg(long, global = true, env = "MUSTER_STATE", value_name = "DIR", help_heading = "Global options")]
     pub state: Option<PathBuf>,
-    /// A controller on another machine: its address, after `muster login`, or ssh://HOST
+    /// Use a controller on another machine: its address (after `muster login`), or ssh://HOST
     #[arg(long, global = true, env = "MUSTER_CONTROLLER", value_name = "ADDR", help_heading = "Global options")]
     pub controller: Option<String>,
     /// How to print results
@@ -60,21 +59,21 @@ impl Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write a commented starter inventory
+    /// Write a starter inventory with comments
     Init(init::Options),
-    /// Validate an inventory, templates included. Needs no state and writes none
+    /// Validate an inventory and its templates. Needs no state directory, and writes nothing
     Check {
         /// The inventory, or - for standard input
         file: PathBuf,
     },
-    /// Show what apply would change, by nodeset
+    /// Show what apply would change, and on which nodes
     Plan {
         /// The inventory, or - for standard input
         file: PathBuf,
     },
     /// Store an inventory as the next generation, and push it to the nodes
     Apply(apply::Options),
-    /// List the generations
+    /// List the stored versions of the inventory (generations)
     History,
     /// Print the inventory of a generation, by default the current one
     Inventory { generation: Option<u64> },
@@ -92,7 +91,7 @@ pub enum Command {
     Deploy(deploy::Options),
     /// Move the cluster from SQLite to PostgreSQL, which several controllers can share
     Migrate(super::migrate::Options),
-    /// Show the cluster, folded by state and cause
+    /// Show the cluster, with nodes grouped by state and cause
     Status(status::Options),
     /// Show one node: its steps, why it is not ready, and what to do
     Show(show::Options),
@@ -102,55 +101,55 @@ pub enum Command {
     Ui(ui::Options),
     /// Print the audit log: who did what, and when
     Events(events::Options),
-    /// Check what the controller depends on
+    /// Check the controller's disk, clock, certificates and other dependencies
     Doctor,
-    /// Print a node's merged, rendered configuration, with secrets hidden
+    /// Print a node's complete configuration (its spec), with secrets hidden
     Spec {
         node: String,
-        /// Name the role that set each value
+        /// Show which role set each value
         #[arg(long)]
         explain: bool,
     },
-    /// Print what nodes reported about themselves, with equal values folded
+    /// Show the hardware and operating system that nodes report, grouping equal values
     Facts(facts::Options),
-    /// Wait until nodes are ready on the current generation
+    /// Wait until nodes are connected and ready on the current generation, and their wave has passed
     Wait(wait::Options),
-    /// Ban a node's key and arm its user data again, for a rebuild
+    /// Let a rebuilt machine enrol under a node's name. The old machine is no longer accepted
     Reset(changes::ResetOptions),
-    /// End all trust in nodes
+    /// Stop trusting nodes that are stolen or retired
     Revoke(NamedNodes),
     /// Give nodes new SSH host keys
     RotateHostKeys(NamedNodes),
-    /// Give nodes the controller's agent, in waves: those set to `manual`, or again after a fallback
+    /// Upgrade agents in waves: on nodes that are set to `manual`, or where an upgrade failed
     UpgradeAgents(NamedNodes),
     /// List, read, set and rotate secrets
     #[command(subcommand)]
     Secret(secret::Command),
-    /// Invite, list and remove those who may operate from elsewhere
+    /// Invite, list and remove operators, who run commands from other machines
     #[command(subcommand)]
     Operator(operators::Command),
-    /// Become an operator, with an invitation
+    /// Accept an invitation to become an operator
     Login(login::Options),
-    /// Take a higher role for a while
+    /// Take a higher operator role for a limited time
     Elevate(operators::ElevateOptions),
     /// Print the cluster in another program's format
     #[command(subcommand, subcommand_value_name = "FORMAT", subcommand_help_heading = "Formats")]
     Export(export::Format),
-    /// Log in to a node through the jump host, with host keys checked
-    Ssh(shell::Options),
+    /// Log in to a node through the jump host, and verify both host keys
+    Ssh(ssh::Options),
     /// Print the inventory's JSON Schema, for editors
     Schema,
-    /// Print a shell's completions
+    /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-    /// Turn another tool's description of a cluster into an inventory
+    /// Convert another tool's configuration into an inventory
     Import(import::Options),
-    /// Write the whole state to one encrypted file
+    /// Save the controller's state to one encrypted file
     #[command(after_help = "The passphrase comes from a prompt, or from MUSTER_BACKUP_PASSPHRASE.")]
     Backup(super::backup::Options),
-    /// Make new state from a backup. The controller is paused until the next apply
+    /// Restore the controller's state from a backup. It sends nothing to nodes until the next apply
     #[command(after_help = "The passphrase comes from a prompt, or from MUSTER_BACKUP_PASSPHRASE.")]
     Restore {
-        /// What `muster backup` wrote
+        /// The file that `muster backup` wrote
         file: PathBuf,
     },
     /// Run a controller and a dozen sandboxed agents on this machine
@@ -167,36 +166,4 @@ pub enum Command {
     /// What the Terraform module runs
     #[command(hide = true, subcommand)]
     Terraform(terraform::Command),
-}
-
-#[derive(Args)]
-pub struct SomeNodes {
-    /// Nodesets, pools or @role [default: all]
-    nodes: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct NamedNodes {
-    /// Nodesets, pools or @role
-    #[arg(required = true)]
-    nodes: Vec<String>,
-}
-
-impl From<SomeNodes> for Selection {
-    fn from(arguments: SomeNodes) -> Self {
-        Self { sets: arguments.nodes }
-    }
-}
-
-impl From<NamedNodes> for Selection {
-    fn from(arguments: NamedNodes) -> Self {
-        Self { sets: arguments.nodes }
-    }
-}
-
-pub fn duration(text: &str) -> Result<std::time::Duration, String> {
-    match text {
-        "0" | "0s" => Ok(std::time::Duration::ZERO),
-        _ => crate::inventory::parse_duration(text).ok_or_else(|| "write a duration such as 90s, 15m or 7d".into()),
-    }
 }

@@ -11,10 +11,12 @@ use age::secrecy::SecretString;
 use anyhow::{Context, Result, bail, ensure};
 use muster_proto::v1::Nothing;
 
-use super::{Target, output};
+use super::Target;
 use crate::{
-    cluster::{Cluster, Proven},
+    console,
     failure::{bad_input, refusal},
+    maintenance::{backup::CheckedArchive, create},
+    model::ClusterRow,
     state::{BackupFile, StateDir, archive},
     words,
 };
@@ -25,7 +27,7 @@ const FEWEST_DIFFERENT_CHARACTERS: usize = 6;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where to write it. An earlier backup of this cluster, under the same passphrase, is replaced
+    /// The file to write. It may be an earlier backup of this cluster with the same passphrase, which is replaced
     file: PathBuf,
     /// Back up the out-of-date copy that `deploy` left behind
     #[arg(long)]
@@ -47,15 +49,16 @@ pub async fn backup(target: &Target, Options { file, frozen }: &Options) -> Resu
         Ok(snapshot)
     });
     let snapshot = take.await?;
-    let proven = Proven::open(&snapshot).await.with_context(|| format!("check the new backup; {name} is untouched"))?;
-    if let Some(node) = proven.moved_to().filter(|_| !frozen) {
+    let checked =
+        CheckedArchive::open(&snapshot).await.with_context(|| format!("check the new backup; {name} is untouched"))?;
+    if let Some(node) = checked.moved_to().filter(|_| !frozen) {
         bail!(refusal(format!(
             "this copy was frozen when the controller moved to {node}; use `muster --controller ssh://{node}`, \
              or add --frozen if that machine is lost and you have no backup"
         )));
     }
     if let Some(earlier) = earlier {
-        proven.require_successor_of(&earlier, &name)?;
+        checked.require_successor_of(&earlier, &name)?;
     }
     let write = || {
         let encrypted = archive::encrypt(&snapshot, passphrase.clone())?;
@@ -64,12 +67,12 @@ pub async fn backup(target: &Target, Options { file, frozen }: &Options) -> Resu
         place.write(&encrypted)
     };
     write().with_context(|| format!("write {name}"))?;
-    output::note(format_args!("Wrote {name}. With its passphrase, it opens the whole cluster."));
+    console::note(format_args!("Wrote {name}. With its passphrase, it opens the whole cluster."));
     Ok(())
 }
 
-async fn open_earlier(encrypted: &[u8], passphrase: &SecretString, name: &str) -> Result<Proven> {
-    let opened = async { Proven::open(&archive::decrypt(encrypted, passphrase.clone())?).await }.await;
+async fn open_earlier(encrypted: &[u8], passphrase: &SecretString, name: &str) -> Result<CheckedArchive> {
+    let opened = async { CheckedArchive::open(&archive::decrypt(encrypted, passphrase.clone())?).await }.await;
     opened.map_err(|error| {
         bad_input(format!("{name} exists, and does not open as an earlier backup: {error:#}; choose another name"))
     })
@@ -84,10 +87,11 @@ pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
     let restore = async {
         let encrypted = fs::read(file).map_err(|error| bad_input(error.to_string()))?;
         let snapshot = archive::decrypt(&encrypted, passphrase(false)?)?;
-        state.create(async |staging| Cluster::receive(staging, &snapshot, true).await).await?.ok_or_else(occupied)
+        state.create(async |staging| create::receive(staging, &snapshot, true).await).await?.ok_or_else(occupied)
     };
-    let (cluster, generation, taken_at) = restore.await.with_context(|| format!("restore {}", file.display()))?;
-    output::note(format_args!(
+    let (ClusterRow { name: cluster, generation, .. }, taken_at) =
+        restore.await.with_context(|| format!("restore {}", file.display()))?;
+    console::note(format_args!(
         "Restored {cluster} at generation {generation}, as it was at {}.\n\
          A controller on this state starts paused: it takes reports, and sends nothing until the next `muster apply`.\n\
          Before that apply, repeat every revocation, reset, change of a secret and removal of an operator made since the \

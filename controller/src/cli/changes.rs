@@ -3,16 +3,17 @@
 use anyhow::Result;
 use muster_proto::v1::{Exposure, Outcome, ResetRequest, Selection};
 
-use super::{Output, Target, arguments::NamedNodes, output};
+use super::{Output, Target, values::NamedNodes};
+use crate::console;
 
 #[derive(clap::Args)]
 pub struct ResetOptions {
     #[command(flatten)]
     nodes: NamedNodes,
-    /// Make new user data and new host keys, for a token that has leaked
+    /// Also replace the token and the host keys. Use this if the user data has leaked
     #[arg(long)]
     new_token: bool,
-    /// Act only once for this ID, however often the command is run
+    /// Reset only once for this ID, even if the command is repeated
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     request_id: Option<String>,
 }
@@ -48,15 +49,15 @@ pub fn follow_up(exposure: Option<&Exposure>, notes: &[String]) {
     if let Some(Exposure { secrets, shared_host_keys }) = exposure {
         if !secrets.is_empty() {
             let secrets = secrets.join(", ");
-            output::note(format_args!(
+            console::note(format_args!(
                 "What is no longer trusted held these secrets: {secrets}. Change each with `muster secret rotate` or `set`."
             ));
         }
         if !shared_host_keys.is_empty() {
-            output::note(format_args!(
+            console::note(format_args!(
                 "What is no longer trusted held shared host keys. Run `muster rotate-host-keys '{shared_host_keys}'`."
             ));
         }
     }
-    notes.iter().for_each(|note| output::note(format_args!("Note: {note}.")));
+    notes.iter().for_each(|note| console::note(format_args!("Note: {note}.")));
 }

@@ -16,10 +16,8 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{
-    Target, apply, listening, output, screen::Screen, serve, ssh::quoted, status::Picture, ui::Dashboard, wait,
-};
-use crate::agents::Agents;
+use super::{Target, apply, screen::Screen, serve, status::Picture, wait};
+use crate::{agents::Agents, console, daemon::Daemon, dashboard::Dashboard, listening, ssh::quoted};
 
 const INVENTORY: &str = include_str!("../../../examples/demo.yaml");
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -42,37 +40,40 @@ pub async fn run(options: Options) -> Result<()> {
     let target = Target::new(Some(&home.join("state")), None);
     let (request, inventory) = apply::load(&file)?;
     apply::create(&target, inventory, request).await?;
-    let daemon = serve::Daemon::start(&target.state, &serve::Options::parse_from(["serve"]), || Ok(listener)).await?;
+    let daemon =
+        Daemon::start(&target.state, serve::Options::parse_from(["serve"]).settings(), || Ok(listener)).await?;
 
     let started = Instant::now();
     let mut agents = launch(&target, &agent, home).await?;
-    output::print(format!(
+    console::print(format!(
         "Started a controller and {} agents. They write only under {}.\n\n",
         agents.len(),
         home.display()
     ))?;
     let show = async {
         let status = wait::follow(&target, Default::default(), wait::Goal::default(), TIMEOUT).await?;
-        output::print(Picture::on(Screen::stdout()).whole(&status))?;
+        console::print(Picture::on(Screen::stdout()).whole(&status))?;
         ensure!(wait::Goal::default().is_reached(&status), "the demo's nodes did not turn ready");
-        output::print(format!("\nAll enrolled and ready in {:.1} s.\n", started.elapsed().as_secs_f32()))?;
+        console::print(format!("\nAll enrolled and ready in {:.1} s.\n", started.elapsed().as_secs_f32()))?;
         let stays = options.keep || io::stdin().is_terminal();
         if !stays {
-            return output::print(suggestions(home, stays)?);
+            return console::print(suggestions(home, stays)?);
         }
         let dashboard = Dashboard::start(&target, ([127, 0, 0, 1], 0).into()).await?;
-        output::print(format!("\nThe dashboard is at {}\n{}", dashboard.url, suggestions(home, stays)?))?;
-        dashboard.keep_current().await
+        console::print(format!("\nThe dashboard is at {}\n{}", dashboard.url, suggestions(home, stays)?))?;
+        dashboard.run().await
     };
-    let result = tokio::select! {
-        result = show => result,
-        () = stop => Ok(()),
+    let until_done = async {
+        let result = tokio::select! {
+            result = show => result,
+            () = stop => Ok(()),
+        };
+        for agent in &mut agents {
+            let _ = agent.kill().await;
+        }
+        result
     };
-    for agent in &mut agents {
-        let _ = agent.kill().await;
-    }
-    daemon.stop().await;
-    result
+    daemon.run(until_done).await
 }
 
 async fn launch(target: &Target, agent: &Path, home: &Path) -> Result<Vec<Child>> {

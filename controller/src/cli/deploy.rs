@@ -1,228 +1,34 @@
-//! `muster deploy`: installs the controller on a node and moves the state there. Each stage can be run again.
+//! `muster deploy`.
 
-use std::{
-    env, fs,
-    io::{self, Read},
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 
-use super::{
-    arguments::duration,
-    connection::{Reached, reach},
-    output::note,
-    ssh::{Ssh, amend, is_certified, muster_as_service, quoted},
-    systemd,
-};
+use super::values::duration;
 use crate::{
-    agents::{Agents, SYSTEM_AGENTS},
-    audit::{Actor, Kind},
-    clock,
-    cluster::{Cluster, SshRoute},
-    failure::{bad_input, refusal},
-    state::{Bastion, DATABASE, DATABASE_URL, MASTER_KEY, SYSTEM_STATE, StateDir, archive},
-    words,
+    maintenance::deploy::{self, Settings},
+    state::StateDir,
 };
-
-const INSTALL: &str = include_str!("../../../packaging/deploy/install");
-const UNIT: &str = include_str!("../../../packaging/systemd/muster.service");
-const PACKAGED_UNIT: &str = "/usr/lib/systemd/system/muster.service";
-const DROP_INS: &str = "/etc/systemd/system/muster.service.d";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A node that `controller.addresses` names
+    /// The node to move to. `controller.addresses` must include one of its addresses or names
     node: String,
-    /// Where to reach it [default: where it was last deployed, or its public_ip, or else its ip]
+    /// The node's SSH address [default: where it was last deployed, or its public_ip, or else its ip]
     #[arg(long, value_name = "HOST")]
     address: Option<String>,
-    /// A `muster` that runs on the node [default: this program]
+    /// The `muster` program to install on the node [default: this program]
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
-    /// Where the agents to hand out are, as muster-agent-ARCH [default: those that came with this program]
+    /// The directory with the agents that nodes download, named muster-agent-ARCH
+    /// [default: those that came with this program]
     #[arg(long, value_name = "DIR")]
     agents: Option<PathBuf>,
-    /// How long to wait for the node, each time that it is waited for
+    /// How long to wait for the node at each stage
     #[arg(long, default_value = "10m", value_name = "D", value_parser = duration)]
     timeout: Duration,
 }
 
-pub async fn run(state: &StateDir, options: Options) -> Result<()> {
-    let Reached::Files(_lock) = reach(state).await? else {
-        bail!("a controller is serving {}; stop it first", state.path().display());
-    };
-    if state.path().join(DATABASE_URL).exists() {
-        bail!(
-            "this cluster is in PostgreSQL; copy its master key to the machine, set MUSTER_DATABASE, and run `muster serve`"
-        );
-    }
-    let cluster = Cluster::open(state.path(), None).await?;
-    let result = deploy(&cluster, state, &options).await;
-    cluster.close().await;
-    result
-}
-
-async fn deploy(cluster: &Arc<Cluster>, state: &StateDir, options: &Options) -> Result<()> {
-    let mut route = cluster.ssh_route(&options.node).await?;
-    let mut bastion = if route.moved.is_some() { Bastion::load(state)? } else { Bastion::default() };
-    bastion.address = options.address.clone().or(bastion.address);
-    amend(&mut route, &bastion);
-    let node = &route.node;
-    if route.moved.as_ref().is_some_and(|moved| moved.node != node.as_str()) {
-        cluster.require_here()?;
-    }
-    let is_done = route.moved.as_ref().is_some_and(|moved| moved.is_done);
-    let programs = programs(options, route.port)?;
-    // The first-boot key is trusted here, since an interruption may have come before the agent replaced it.
-    let ssh = Ssh::along(&route, true)?;
-
-    note(format_args!("Reaching {node} at {}", route.address));
-    let paths: Vec<_> = programs.iter().map(|(path, _)| path.as_str()).collect();
-    let look = format!(
-        "sudo -n sh -c 'sha256sum {} {SYSTEM_STATE}/{MASTER_KEY} 2>/dev/null; if [ -e {SYSTEM_STATE}/{DATABASE} ] || [ -e {SYSTEM_STATE}/{DATABASE_URL} ]; then echo has-state; fi; if [ -e {PACKAGED_UNIT} ]; then echo has-package; fi'",
-        paths.join(" ")
-    );
-    let found = persist(options.timeout, async || ssh.run(&look, &[]).await).await.with_context(|| {
-        format!("{node} did not answer in {}; see --address and --timeout", humantime::format_duration(options.timeout))
-    })?;
-    let has_state = found.contains("has-state");
-    let key = found.lines().find_map(|line| line.strip_suffix(&format!("  {SYSTEM_STATE}/{MASTER_KEY}")));
-    require_room(&route, has_state, key.map(|digest| digest == cluster.master_key_digest()))?;
-    if route.is_paused && !is_done {
-        bastion.has_first_boot_key = !is_certified(&route).await?;
-        if bastion.has_first_boot_key && !route.is_armed && route.moved.is_none() {
-            bail!(refusal(format!(
-                "{node} shows no certified host key, and a new machine could not enrol under its name; \
-                 if it is new, run `muster reset {node}` first"
-            )));
-        }
-    }
-    bastion.store(state)?;
-    if found.contains("has-package") {
-        note("Using the package that is installed there");
-        let listen = format!("[Service]\nEnvironment=MUSTER_LISTEN=:{}\n", route.port);
-        let write = format!("sudo -n sh -c 'umask 022; mkdir -p {DROP_INS} && cat >{DROP_INS}/deploy.conf'");
-        ssh.run(&write, listen.as_bytes()).await?;
-    } else if !programs.iter().all(|(path, bytes)| found.contains(&format!("{}  {path}\n", words::sha256(bytes)))) {
-        note("Installing the controller and its service");
-        let entries: Vec<_> =
-            programs.iter().map(|(path, bytes)| (path.rsplit('/').next().unwrap_or(path), &bytes[..])).collect();
-        ssh.run(&format!("sudo -n sh -c {}", quoted(INSTALL)), &archive::pack(&entries, clock::now())?).await?;
-    }
-    if !is_done {
-        // Frozen first, so that the two copies can never both change.
-        cluster.record_move(node, false).await?;
-        if !has_state {
-            note("Moving the state");
-            let snapshot = cluster.snapshot(Actor::here().did(Kind::Deploy, node, "")).await?;
-            // The programs may be there from before, and the directory moved aside.
-            ssh.run(&format!("sudo -n install -d -m 700 -o muster -g muster {SYSTEM_STATE}"), &[]).await?;
-            ssh.run(&muster_as_service("receive-state"), &snapshot).await?;
-        }
-        cluster.record_move(node, true).await?;
-    }
-    note("Starting the controller");
-    let start = "sudo -n sh -c 'systemctl daemon-reload && systemctl enable muster && systemctl restart muster'";
-    let started = persist(options.timeout, async || ssh.run(start, &[]).await).await;
-    started.with_context(|| format!("see `journalctl -u muster` on {node}"))?;
-    note(format_args!("Waiting for {node} to enrol with it"));
-    let logs = "see `journalctl -u muster -u muster-agent` there";
-    if bastion.has_first_boot_key && !is_certified(&route).await? {
-        let enrolled = persist(options.timeout, async || require_online(&ssh, &route).await).await;
-        enrolled.with_context(|| format!("{node} has not enrolled; {logs}"))?;
-        ssh.run(&open_port(route.port), &[]).await.with_context(|| format!("open port {} in firewalld", route.port))?;
-    } else {
-        let strict = Ssh::along(&route, false)?;
-        let certified = persist(options.timeout, async || strict.run("true", &[]).await).await;
-        certified.with_context(|| format!("{node} has not taken its host keys; {logs}"))?;
-        Bastion { has_first_boot_key: false, ..bastion }.store(state)?;
-    }
-    note(format_args!("The controller now runs on {node}. Reach it with `muster --controller ssh://{node}`."));
-    if route.is_paused && !is_done {
-        note("It is paused after a restore, until the next `muster apply`.");
-    }
-    Ok(())
-}
-
-/// Refuses a node whose state directory holds anything but what this copy sent there. `key_is_ours` is `None` if the
-/// node has no master key.
-fn require_room(route: &SshRoute, has_state: bool, key_is_ours: Option<bool>) -> Result<()> {
-    let node = &route.node;
-    let make_room = "stop its service and move that directory aside";
-    let why = match (has_state, key_is_ours, &route.moved) {
-        (true, _, None) => {
-            format!("{node} holds a controller's state already, in {SYSTEM_STATE}; to replace it, {make_room}")
-        }
-        // A restart would end a daemon that may have the only copy of the key.
-        (true, None | Some(false), Some(_)) => format!(
-            "the state on {node} is another cluster's, or its {MASTER_KEY} is damaged; \
-             see `muster --controller ssh://{node} doctor`"
-        ),
-        (false, _, Some(moved)) if moved.is_done => {
-            format!(
-                "{node} has lost its state, and this copy is out of date; `muster restore` a backup, and deploy that"
-            )
-        }
-        (false, Some(false), _) => format!("{node} holds another {MASTER_KEY}, in {SYSTEM_STATE}; {make_room}"),
-        _ => return Ok(()),
-    };
-    Err(refusal(why))
-}
-
-async fn require_online(ssh: &Ssh, route: &SshRoute) -> Result<()> {
-    let shown = ssh.run(&muster_as_service(&format!("show {} -o json", route.node)), &[]).await?;
-    // A login script may print first.
-    let shown: serde_json::Value = serde_json::from_str(shown.find("{\n").map_or(&shown, |start| &shown[start..]))?;
-    ensure!(shown["online"] == true, "{}", muster_proto::plain_text(shown["cause"].as_str().unwrap_or("offline"), 200));
-    Ok(())
-}
-
-/// The agent opens the port once it has a spec, but nodes must report before the pause ends. This lasts only until the
-/// agent reloads firewalld.
-fn open_port(port: u16) -> String {
-    format!("sudo -n sh -c 'if firewall-cmd --state >/dev/null 2>&1; then firewall-cmd --add-port={port}/tcp; fi'")
-}
-
-/// Each file, with the place that the install script gives it.
-fn programs(options: &Options, port: u16) -> Result<Vec<(String, Vec<u8>)>> {
-    let read = |path: &PathBuf| fs::read(path).map_err(|error| bad_input(format!("read {}: {error}", path.display())));
-    let unit = UNIT.replace(":7443", &format!(":{port}")).replace("/usr/bin/", "/usr/local/bin/");
-    let unit = if options.program.is_none() {
-        unit.replace("Type=exec", &format!("Type={}", systemd::SERVICE_TYPE))
-    } else {
-        unit
-    };
-    let mut files = vec![("/etc/systemd/system/muster.service".to_owned(), unit.into_bytes())];
-    files.push(("/usr/local/bin/muster".into(), read(&options.program.clone().map_or_else(env::current_exe, Ok)?)?));
-    let agents: Vec<_> = Agents::new(options.agents.clone()).all().collect();
-    if agents.is_empty() {
-        bail!(bad_input("there is no muster-agent for the controller to hand out; see --agents"));
-    }
-    for (architecture, path) in agents {
-        files.push((format!("{SYSTEM_AGENTS}/muster-agent-{architecture}"), read(&path)?));
-    }
-    Ok(files)
-}
-
-/// A machine that is booting, or changing its host keys, refuses in many ways. So every failure is tried again.
-async fn persist<T>(timeout: Duration, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + timeout;
-    loop {
-        match attempt().await {
-            Err(error) if Instant::now() < deadline && !error.is::<io::Error>() => {
-                tokio::time::sleep(Duration::from_secs(2)).await
-            }
-            result => return result,
-        }
-    }
-}
-
-pub async fn receive(state: &StateDir) -> Result<()> {
-    let mut snapshot = Vec::new();
-    io::stdin().read_to_end(&mut snapshot)?;
-    let received = state.create(async |staging| Cluster::receive(staging, &snapshot, false).await).await?;
-    received.map(drop).with_context(|| format!("{} holds state already", state.path().display()))
+pub async fn run(state: &StateDir, Options { node, address, program, agents, timeout }: Options) -> Result<()> {
+    deploy::run(state, Settings { node, address, program, agents, timeout }).await
 }

@@ -7,7 +7,7 @@ use super::{
     Output, Target,
     screen::{BAD, BUSY, FAINT, GOOD, PLAIN, Screen},
 };
-use crate::{cluster::Cluster, failure::is_final, words};
+use crate::{failure::is_final, queries::doctor, words};
 
 pub async fn run(target: &Target, output: Output) -> Result<()> {
     let checkup = match target.call(async |client| client.doctor(Nothing {}).await).await {
@@ -34,7 +34,7 @@ async fn without_controller(target: &Target, error: &anyhow::Error) -> Checkup {
     if !target.is_remote()
         && let Ok(Some(_lock)) = target.state.try_lock()
     {
-        return Cluster::doctor_unopened(target.state.path(), error).await;
+        return doctor::unopened(target.state.path(), error).await;
     }
     let finding = Finding { check: "controller".into(), verdict: "fail".into(), detail: format!("{error:#}") };
     Checkup { findings: vec![finding] }

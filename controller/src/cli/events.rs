@@ -8,34 +8,31 @@ use muster_proto::v1::{Event, EventsRequest};
 
 use super::{
     Output, Target,
-    arguments::duration,
-    output,
     screen::{BOLD, BUSY, FAINT, Screen},
-    status::abbreviated,
-    watch::RETRY,
+    values::duration,
 };
-use crate::{audit::Kind, failure::is_final};
+use crate::{audit::EventKind, client::watch::RETRY, console, failure::is_final, summary::abbreviated};
 
 const USUAL_COUNT: u32 = 50;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Go on printing them as they happen
+    /// Keep printing new events as they happen
     #[arg(short, long)]
     follow: bool,
-    /// Start with the last so many [default: 50]
+    /// Start with this many of the most recent events [default: 50]
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     last: Option<u32>,
     /// Start this long ago
     #[arg(long, value_name = "D", value_parser = duration, conflicts_with = "last")]
     since: Option<Duration>,
-    /// Start after the event with this id; 0 gives all
+    /// Start after the event with this id. Use 0 for all events
     #[arg(long, value_name = "ID", conflicts_with = "last")]
     after: Option<u64>,
-    /// Only these kinds
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = PossibleValuesParser::new(Kind::WORDS))]
+    /// Show only these kinds of event
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = PossibleValuesParser::new(EventKind::WORDS))]
     kind: Vec<String>,
-    /// Only those whose actor, subject or detail has this text
+    /// Show only events whose actor, subject or detail contains this text
     #[arg(long, value_name = "TEXT")]
     containing: Option<String>,
 }
@@ -62,7 +59,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
             loop {
                 let page = client.get_events(request.clone()).await?.into_inner();
                 let is_caught_up = page.events.is_empty() || request.after_id.is_none();
-                let is_read = output::deliver(page.events.iter().map(line).collect::<Result<String, _>>()?)?;
+                let is_read = console::deliver(page.events.iter().map(line).collect::<Result<String, _>>()?)?;
                 (request.after_id, request.limit, request.wait) = (Some(page.last_id), 0, follow);
                 if !is_read || is_caught_up && !(follow && page.serving) {
                     return Ok(!is_read || !follow);
@@ -79,7 +76,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
 
 fn describe(Event { time, actor, source, kind, subject, detail, .. }: &Event, screen: Screen) -> String {
     let who = if source.is_empty() { actor.clone() } else { format!("{actor} at {source}") };
-    let style = if [Kind::Refusal, Kind::Denial].iter().any(|it| it.word() == kind) { BUSY } else { BOLD };
+    let style = if [EventKind::Refusal, EventKind::Denial].iter().any(|it| it.word() == kind) { BUSY } else { BOLD };
     let what =
         [abbreviated(subject, 200), detail.clone()].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
     let kind = screen.paint(style, format_args!("{kind:16}"));

@@ -6,14 +6,14 @@ use anyhow::Result;
 use muster_proto::v1::{ExportFormat, ExportRequest, Nothing};
 use serde_json::json;
 
-use super::{Output, Target, arguments::SomeNodes, output};
-use crate::failure::bad_input;
+use super::{Output, Target, values::SomeNodes};
+use crate::{console, failure::bad_input};
 
 #[derive(clap::Subcommand)]
 pub enum Format {
-    /// For OpenSSH's UserKnownHostsFile
+    /// Host keys, for OpenSSH's UserKnownHostsFile
     KnownHosts,
-    /// For OpenSSH's -F or Include: every node, through the jump host
+    /// SSH settings that reach every node through the jump host, for OpenSSH's -F or Include
     SshConfig(OverSsh),
     /// Lines for /etc/hosts
     Hosts(SomeNodes),
@@ -39,7 +39,7 @@ pub enum Format {
 pub struct OverSsh {
     #[command(flatten)]
     nodes: SomeNodes,
-    /// Where you keep `muster export known-hosts` [default: ssh's usual files]
+    /// The file where you saved `muster export known-hosts` [default: ssh's usual files]
     #[arg(long, value_name = "FILE")]
     known_hosts: Option<PathBuf>,
 }
@@ -64,7 +64,7 @@ pub async fn run(target: &Target, format: Format, output: Output) -> Result<()> 
     let text = target.call(async |client| client.export(request).await).await?.text;
     match field {
         Some(field) => output.result(&json!({field: text}), || text.clone()),
-        None => output::print(text),
+        None => console::print(text),
     }
 }
 

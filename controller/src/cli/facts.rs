@@ -4,20 +4,19 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
+use muster_inventory::spelling;
 use muster_proto::{
-    plain_text,
+    nodeset, plain_text,
     v1::{Facts, Selection},
 };
 use serde_json::Value;
 
 use super::{
     Output, Target,
-    arguments::SomeNodes,
-    output,
     screen::{BOLD, BUSY, FAINT, PLAIN, Screen},
-    status::abbreviated,
+    values::SomeNodes,
 };
-use crate::{failure::bad_input, nodeset, spelling, words};
+use crate::{console, failure::bad_input, summary::abbreviated, words};
 
 const USUAL_FIELDS: [&str; 9] =
     ["os.name", "kernel", "arch", "cpus", "memory_bytes", "gpus", "infiniband", "secure_boot", "agent_version"];
@@ -27,10 +26,10 @@ const VALUES_SHOWN: usize = 8;
 pub struct Options {
     #[command(flatten)]
     nodes: SomeNodes,
-    /// Only these, as the JSON names them: kernel,os.version,gpus.model
+    /// Show only these fields, by their JSON names: kernel,os.version,gpus.model
     #[arg(short, long, alias = "field", value_name = "FIELD", value_delimiter = ',')]
     fields: Vec<String>,
-    /// List every value and every name, however long that gets
+    /// List every value and every node, without shortening
     #[arg(long)]
     all: bool,
 }
@@ -46,7 +45,7 @@ pub async fn run(target: &Target, Options { nodes, fields, all }: Options, outpu
     match output {
         Output::Json if fields.is_empty() => output.json(&reply.facts)?,
         Output::Text if fields.is_empty() && reply.facts.len() == 1 => {
-            output::print(serde_saphyr::to_string(&reply.facts)?)?
+            console::print(serde_saphyr::to_string(&reply.facts)?)?
         }
         _ => {
             let fields = if fields.is_empty() { USUAL_FIELDS.map(String::from).into() } else { fields };
@@ -62,7 +61,7 @@ pub async fn run(target: &Target, Options { nodes, fields, all }: Options, outpu
         }
     }
     if !reply.unreported.is_empty() {
-        output::note(format_args!("No facts yet from {}.", abbreviated(&reply.unreported, 200)));
+        console::note(format_args!("No facts yet from {}.", abbreviated(&reply.unreported, 200)));
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use muster_proto::v1::{ApplyRequest, Generation, GenerationRequest, Nothing};
 use serde_json::json;
 
-use super::{Output, Target, apply, output};
-use crate::failure::bad_input;
+use super::{Output, Target, apply};
+use crate::{console, failure::bad_input};
 
 pub async fn list(target: &Target, output: Output) -> Result<()> {
     let history = target.call(async |client| client.get_history(Nothing {}).await).await?;
@@ -18,7 +18,7 @@ pub async fn list(target: &Target, output: Output) -> Result<()> {
         [generation.to_string(), applied_at.clone(), format!("{note}{remark}")]
     };
     let heading = ["GENERATION", "APPLIED", "FROM"].map(String::from);
-    output.result(&history, || output::table([heading].into_iter().chain(history.generations.iter().map(row))))
+    output.result(&history, || console::table([heading].into_iter().chain(history.generations.iter().map(row))))
 }
 
 async fn stored(target: &Target, generation: Option<u64>) -> Result<ApplyRequest> {
@@ -37,7 +37,7 @@ pub async fn rollback(target: &Target, generation: Option<u64>, mut how: apply::
     let none = || bad_input("there is no earlier generation that reached every node and was not rolled back; name one");
     let generation = generation.or(history.previous).ok_or_else(none)?;
     let request = ApplyRequest { note: format!("rollback to {generation}"), ..stored(target, Some(generation)).await? };
-    output::note(format_args!("Going back to the inventory of generation {generation}."));
+    console::note(format_args!("Going back to the inventory of generation {generation}."));
     let reply = apply::send(target, request, &how).await?;
     apply::report(target, &reply, output).await
 }

@@ -2,19 +2,21 @@
 
 use std::path::PathBuf;
 
-use super::{Output, output::note};
-use crate::import::{self, Tool};
+use muster_import::Tool;
+
+use super::Output;
+use crate::console::note;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Whose file it is
+    /// The tool that the file belongs to
     tool: Tool,
     /// The file, or `-` for standard input
     file: PathBuf,
 }
 
 pub fn run(options: &Options, output: Output) -> anyhow::Result<()> {
-    let imported = import::import(options.tool, &options.file)?;
+    let imported = muster_import::import(options.tool, &options.file)?;
     output.result(&imported, || imported.inventory.clone())?;
     imported.notes.iter().for_each(note);
     Ok(())

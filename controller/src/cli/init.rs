@@ -8,21 +8,20 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::output;
-use crate::failure::bad_input;
+use crate::{console, failure::bad_input};
 
 const STARTER: &str = include_str!("../../../examples/starter.yaml");
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where to write it, or - for standard output
+    /// The file to write, or - for standard output
     #[arg(default_value = "muster.yaml")]
     file: PathBuf,
 }
 
 pub fn run(Options { file }: &Options) -> Result<()> {
     if file == Path::new("-") {
-        return output::print(STARTER);
+        return console::print(STARTER);
     }
     let name = file.display();
     match OpenOptions::new().write(true).create_new(true).open(file) {
@@ -34,6 +33,6 @@ pub fn run(Options { file }: &Options) -> Result<()> {
             opened.and_then(fill).with_context(|| format!("write {name}"))?
         }
     }
-    output::note(format_args!("Wrote {name}. Edit it, then run `muster apply {name} --create`."));
+    console::note(format_args!("Wrote {name}. Edit it, then run `muster apply {name} --create`."));
     Ok(())
 }

@@ -21,12 +21,10 @@ use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
-use super::{
-    Output, Target,
-    credentials::{self, Credentials, save_private},
-    output,
-};
+use super::{Output, Target};
 use crate::{
+    client::credentials::{self, Credentials, save_private},
+    console,
     dial::dial,
     failure::{bad_input, from_status},
     identity::digest,
@@ -38,7 +36,8 @@ const MAX_INVITATION_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What `muster operator add` printed [default: from a prompt or standard input, which other users cannot see]
+    /// The invitation that `muster operator add` printed
+    /// [default: read from a prompt or standard input, which other users cannot see]
     invitation: Option<String>,
 }
 
@@ -107,7 +106,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let result = json!({"cluster": cluster, "controller": controller, "credentials": path.to_string_lossy(), "operator": operator});
     let cluster = muster_proto::plain_text(&cluster, 64);
     output.result(&result, || format!("{} has the role {} in {cluster}\n", operator.name, operator.role))?;
-    output::note(format_args!("Your key is in {}. Next:\n  export MUSTER_CONTROLLER='{controller}'", path.display()));
+    console::note(format_args!("Your key is in {}. Next:\n  export MUSTER_CONTROLLER='{controller}'", path.display()));
     Ok(())
 }
 

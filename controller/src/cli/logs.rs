@@ -12,7 +12,7 @@ use crate::words;
 #[derive(clap::Args)]
 pub struct Options {
     node: String,
-    /// Only the last so many. An agent keeps 200
+    /// Print only this many of the most recent lines. An agent keeps 200
     #[arg(short = 'n', long, value_name = "N")]
     lines: Option<usize>,
 }

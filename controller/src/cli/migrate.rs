@@ -2,13 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::{
-    connection::{Reached, reach},
-    output,
-};
 use crate::{
-    cluster::Cluster,
-    state::{FORMER_DATABASE, MASTER_KEY, StateDir},
+    console,
+    maintenance::migrate::migrate,
+    state::{FORMER_DATABASE, MASTER_KEY, Reached, StateDir, reach},
     store::DatabaseUrl,
 };
 
@@ -25,8 +22,8 @@ pub async fn run(state: &StateDir, options: Options) -> Result<()> {
     let Reached::Files(_lock) = reach(state).await? else {
         bail!("a controller is serving {}; stop it first", state.path().display());
     };
-    Cluster::migrate(state.path(), &url).await?;
-    output::note(format_args!(
+    migrate(state.path(), &url).await?;
+    console::note(format_args!(
         "The cluster is now in {url}, and the controller here uses that once it is started.\n\
          For another controller, copy {} to its state directory, set MUSTER_DATABASE, and start it.\n\
          {FORMER_DATABASE} is no longer used, and can be deleted.",

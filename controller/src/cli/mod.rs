@@ -4,8 +4,6 @@ mod apply;
 mod arguments;
 mod backup;
 mod changes;
-mod connection;
-mod credentials;
 mod demo;
 mod deploy;
 mod doctor;
@@ -15,8 +13,6 @@ mod facts;
 mod history;
 mod import;
 mod init;
-mod listening;
-mod logging;
 mod login;
 mod logs;
 mod migrate;
@@ -26,27 +22,30 @@ mod plan;
 mod screen;
 mod secret;
 mod serve;
-mod shell;
 mod show;
 mod spec;
 mod ssh;
 mod status;
-mod systemd;
 mod terraform;
 mod ui;
 mod user_data;
+mod values;
 mod wait;
-mod watch;
 mod waves;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use arguments::{Arguments, Command};
-use connection::Target;
+use muster_inventory::Problems;
 use output::Output;
 
-use crate::{failure::is_bad_input, inventory::Problems};
+use crate::{
+    client::{self, Target},
+    console,
+    failure::is_bad_input,
+    maintenance,
+};
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::read();
@@ -59,15 +58,15 @@ pub fn main() -> ExitCode {
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
-    if let Some(shell::Ended(status)) = error.downcast_ref() {
+    if let Some(ssh::Ended(status)) = error.downcast_ref() {
         return ExitCode::from(*status);
     }
     match error.downcast_ref::<Problems>() {
         Some(problems) => {
-            output::note(problems);
+            console::note(problems);
             let _ = output.json(&serde_json::json!({"errors": problems}));
         }
-        None => output::note(format_args!("muster: {error:#}")),
+        None => console::note(format_args!("muster: {error:#}")),
     }
     ExitCode::from(if is_bad_input(&error) { 2 } else { 1 })
 }
@@ -104,17 +103,17 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Operator(command) => operators::run(target, command, output).await,
         Command::Login(options) => login::run(target, options, output).await,
         Command::Elevate(options) => operators::elevate(target, options, output).await,
-        Command::Completions { shell } => output::print(Arguments::completions(shell)),
+        Command::Completions { shell } => console::print(Arguments::completions(shell)),
         Command::Export(format) => export::run(target, format, output).await,
-        Command::Ssh(options) => shell::run(target, options).await,
-        Command::Schema => output::print(include_str!("../../../packaging/inventory.schema.json")),
+        Command::Ssh(options) => ssh::run(target, options).await,
+        Command::Schema => console::print(serde_json::to_string_pretty(&muster_inventory::json_schema())? + "\n"),
         Command::Terraform(command) => terraform::run(target, command).await,
         Command::Import(options) => import::run(&options, output),
         Command::Backup(options) => backup::backup(target, &options).await,
         Command::Restore { file } => backup::restore(target.local("restore")?, &file).await,
         Command::Demo(options) => demo::run(options).await,
         Command::ManPages { directory } => Arguments::write_man_pages(&directory),
-        Command::Relay => connection::relay(&Target::new(state.as_deref(), None)).await,
-        Command::ReceiveState => deploy::receive(&target.state).await,
+        Command::Relay => client::relay(&Target::new(state.as_deref(), None)).await,
+        Command::ReceiveState => maintenance::deploy::receive(&target.state).await,
     }
 }

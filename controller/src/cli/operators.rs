@@ -6,8 +6,8 @@ use anyhow::Result;
 use muster_proto::v1::{AddOperatorRequest, ElevateRequest, Named, Nothing, OperatorInfo};
 use serde_json::json;
 
-use super::{Output, Target, arguments::duration, login, output};
-use crate::identity::operators::Role;
+use super::{Output, Target, login, values::duration};
+use crate::{console, identity::operators::Role};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,10 +16,10 @@ pub enum Command {
         name: String,
         #[arg(long, default_value = "reader")]
         role: Role,
-        /// Let them take up to this role for a while, with `muster elevate`
+        /// The highest role that the operator may take with `muster elevate`
         #[arg(long, value_name = "ROLE")]
         may_elevate_to: Option<Role>,
-        /// How long the invitation lasts
+        /// How long the invitation is valid
         #[arg(long, default_value = "24h", value_name = "D", value_parser = duration)]
         expires: Duration,
     },
@@ -31,12 +31,12 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct ElevateOptions {
-    /// The role to take [default: the highest that you may]
+    /// The role to take [default: the highest that you are allowed]
     role: Option<Role>,
-    /// For the audit log
+    /// The reason, which is recorded in the audit log
     #[arg(long, value_name = "TEXT", required_unless_present = "end")]
     reason: Option<String>,
-    /// How long it lasts, up to 12h
+    /// How long to keep the role, up to 12h
     #[arg(long = "for", default_value = "1h", value_name = "D", value_parser = duration)]
     length: Duration,
     /// Give the role back now
@@ -58,7 +58,7 @@ pub async fn run(target: &Target, command: Command, output: Output) -> Result<()
             let (name, text) = (&invitation.name, login::spell(&invitation));
             output.result(&json!({"name": name, "invitation": text}), || format!("{text}\n"))?;
             let expires = humantime::format_duration(expires);
-            output::note(format_args!(
+            console::note(format_args!(
                 "Send this to {name} alone, for `muster login`. It works once, within {expires}."
             ));
             Ok(())
@@ -75,7 +75,7 @@ pub async fn run(target: &Target, command: Command, output: Output) -> Result<()
                 ]
             };
             let heading = ["NAME", "ROLE", "MAY ELEVATE TO", "STATE", "EXPIRES"].map(String::from);
-            output.result(&list, || output::table([heading].into_iter().chain(list.operators.iter().map(row))))
+            output.result(&list, || console::table([heading].into_iter().chain(list.operators.iter().map(row))))
         }
         Command::Remove { name } => {
             target.call(async |client| client.remove_operator(Named { name: name.clone() }).await).await?;

@@ -7,8 +7,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_proto::v1::{Named, Nothing, SecretInfo, SecretValue};
 use serde_json::json;
 
-use super::{Output, Target, changes, output};
-use crate::failure::bad_input;
+use super::{Output, Target, changes};
+use crate::{console, failure::bad_input};
 
 /// Past any secret's limit, so that the controller can say so.
 const READ_LIMIT: u64 = 2 << 20;
@@ -19,7 +19,7 @@ pub enum Command {
     List,
     /// Print a secret's value
     Get { name: String },
-    /// Read a value from standard input. A single line of text loses its newline
+    /// Set a secret from standard input. The final newline of a single line of text is removed
     Set {
         name: String,
         #[arg(hide = true)]
@@ -60,7 +60,7 @@ async fn list(target: &Target, output: Output) -> Result<()> {
         [secret.name.clone(), secret.kind.clone(), changed]
     };
     let heading = ["NAME", "KIND", "CHANGED"].map(String::from);
-    output.result(&list, || output::table([heading].into_iter().chain(list.secrets.iter().map(row))))
+    output.result(&list, || console::table([heading].into_iter().chain(list.secrets.iter().map(row))))
 }
 
 async fn get(target: &Target, name: String, output: Output) -> Result<()> {
@@ -73,7 +73,7 @@ async fn get(target: &Target, name: String, output: Output) -> Result<()> {
     if io::stdout().is_terminal() && !value.ends_with(b"\n") {
         value.push(b'\n');
     }
-    output::print(value)
+    console::print(value)
 }
 
 fn read_value(name: &str) -> Result<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! `muster show`: one node's standing, its way from boot to ready, and what to type next.
+//! `muster show`: one node's state, its way from boot to ready, and what to type next.
 
 use anyhow::Result;
 use muster_proto::v1::{Named, NodeDetail, NodeStatus, Span, StepReport, StepState};
@@ -6,9 +6,11 @@ use muster_proto::v1::{Named, NodeDetail, NodeStatus, Span, StepReport, StepStat
 use super::{
     Output, Target,
     screen::{BOLD, FAINT, PLAIN, Screen, node_style, step_style},
-    status::groups::{culprit, last_seen},
 };
-use crate::words;
+use crate::{
+    summary::groups::{culprit, last_seen},
+    words,
+};
 
 const BAR_CELLS: u64 = 30;
 /// Of the items that are not done.
@@ -17,7 +19,7 @@ const ITEMS_SHOWN: usize = 12;
 #[derive(clap::Args)]
 pub struct Options {
     node: String,
-    /// List every item of every step, also those that are done
+    /// List every item of every step, including those that are done
     #[arg(long)]
     all: bool,
 }
@@ -31,7 +33,7 @@ fn describe(detail: &NodeDetail, screen: Screen, shows_all: bool) -> String {
     let node = detail.status.clone().unwrap_or_default();
     let advice = detail.advice.iter().map(|line| screen.hanging("", line, BOLD)).collect();
     let parts = [
-        standing(detail, &node, screen),
+        enrolment(detail, &node, screen),
         timeline(detail, screen),
         items(&node, screen, shows_all),
         refusals(detail, screen),
@@ -40,7 +42,7 @@ fn describe(detail: &NodeDetail, screen: Screen, shows_all: bool) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-fn standing(detail: &NodeDetail, node: &NodeStatus, screen: Screen) -> String {
+fn enrolment(detail: &NodeDetail, node: &NodeStatus, screen: Screen) -> String {
     let presence = match node.last_seen_at.as_deref().and_then(last_seen) {
         _ if node.online => "online".into(),
         Some(age) => format!("offline ({age})"),

@@ -7,7 +7,8 @@ use muster_proto::{
 };
 use serde_json::Value;
 
-use super::{Output, Target, output};
+use super::{Output, Target};
+use crate::console;
 
 pub async fn run(target: &Target, name: String, explain: bool, output: Output) -> Result<()> {
     let node = Named { name };
@@ -19,7 +20,7 @@ pub async fn run(target: &Target, name: String, explain: bool, output: Output) -
     }
     let origins = target.call(async |client| client.explain_spec(node).await).await?.origins;
     let heading = ["KEY", "SET BY", "VALUE"].map(String::from);
-    let text = output::table([heading].into_iter().chain(origins.iter().map(|origin| origin_row(origin, &spec))));
+    let text = console::table([heading].into_iter().chain(origins.iter().map(|origin| origin_row(origin, &spec))));
     spec["explain"] = serde_json::to_value(origins)?;
     output.result(&spec, || text)
 }

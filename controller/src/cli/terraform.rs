@@ -13,17 +13,20 @@ use std::{
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
-use muster_proto::v1::{ApplyRequest, ExportFormat, ExportRequest, Named, NodeState, Nothing, ResetRequest, Selection};
+use muster_inventory::{Inventory, Source};
+use muster_proto::{
+    nodeset,
+    v1::{ApplyRequest, ExportFormat, ExportRequest, Named, NodeState, Nothing, ResetRequest, Selection},
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::{Output, Target, apply, output::note};
+use super::{Output, Target, apply};
 use crate::{
+    console::note,
     failure::{Refusal, bad_input},
     identity::digest,
-    inventory::{Inventory, Source},
-    nodeset,
 };
 
 const FILE_PREFIX: &str = "muster-user-data-";

@@ -10,15 +10,15 @@ use std::{
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
-use muster_proto::v1::Selection;
+use muster_proto::{nodeset, v1::Selection};
 use serde_json::json;
 
-use super::{Output, Target, output::note};
-use crate::{failure::bad_input, nodeset, words::count};
+use super::{Output, Target};
+use crate::{console::note, failure::bad_input, words::count};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A node or a pool. With --out, any nodesets, and all if there are none
+    /// A node or a pool. With --out, any number of nodesets [default with --out: all]
     #[arg(value_name = "NODE|POOL", required_unless_present = "out")]
     names: Vec<String>,
     /// Write DIR/NAME.yaml for each, readable only by you

@@ -9,18 +9,24 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use muster_proto::v1::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Rollout, StatusRequest};
+use muster_proto::{
+    nodeset,
+    v1::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Rollout, StatusRequest},
+};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Output, Target,
-    arguments::{SomeNodes, duration},
-    output,
     screen::{Redrawn, Screen},
-    status::{Picture, groups, notices},
-    watch::{News, RETRY, watch},
+    status::Picture,
+    values::{SomeNodes, duration},
 };
-use crate::{failure::Silence, nodeset};
+use crate::{
+    client::watch::{News, RETRY, watch},
+    console,
+    failure::Silence,
+    summary::{groups, notices},
+};
 
 /// However short the timeout, the controller gets this long for its first answer, and as long to confirm it.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
@@ -33,7 +39,7 @@ pub struct Options {
     /// Give up after this long
     #[arg(long, default_value = "15m", value_name = "D", value_parser = duration)]
     timeout: Duration,
-    /// Accept a node that is offline, on its last report
+    /// Accept a node that is offline if its last report was ready
     #[arg(long)]
     allow_offline: bool,
 }
@@ -50,7 +56,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let status = follow(target, request, goal, options.timeout).await?;
     if goal.is_reached(&status) {
         output.result(&status, || Picture::on(Screen::stdout()).whole(&status))?;
-        notices::caveat(&status).into_iter().for_each(output::note);
+        notices::caveat(&status).into_iter().for_each(console::note);
         return Ok(());
     }
     output.json(&status)?;

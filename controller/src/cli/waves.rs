@@ -8,11 +8,11 @@ use std::{
 use anyhow::{Result, bail};
 use muster_proto::v1::{Batch, ClusterStatus, Rollout, StatusRequest};
 
-use super::{
-    Target,
-    arguments::duration,
-    output,
-    watch::{News, watch},
+use super::{Target, values::duration};
+use crate::{
+    client::watch::{News, watch},
+    console,
+    summary::notices::describe_rollout,
 };
 
 /// Enough for the controller to restart.
@@ -21,13 +21,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Change this many nodes at a time, and halt at the first wave that gets worse
+    /// Change this many nodes at a time (a wave), and halt if a wave breaks a node
     #[arg(long, value_name = "N|N%", value_parser = size)]
     batch: Option<(u32, bool)>,
     /// Halt if a wave is not ready after this long
     #[arg(long, default_value = "15m", value_name = "D", value_parser = duration, requires = "batch")]
     wave_timeout: Duration,
-    /// Pass a wave once it has stayed well this long [default: 5s for the first, and then 2s]
+    /// How long a wave must stay ready before the next one starts [default: 5s for the first wave, then 2s]
     #[arg(long, value_name = "D", value_parser = duration, requires = "batch")]
     settle: Option<Duration>,
 }
@@ -44,17 +44,6 @@ impl Options {
         let timeout_seconds = self.wave_timeout.as_secs();
         self.batch.map(|(size, is_percent)| Batch { size, is_percent, timeout_seconds, settle_ms })
     }
-}
-
-pub fn describe(rollout: &Rollout) -> String {
-    let Rollout { wave, waves, nodes, halted } = rollout;
-    if halted.is_empty() {
-        return format!("wave {wave} of {waves}: {}", super::status::abbreviated(nodes, 200));
-    }
-    format!(
-        "the rollout has halted at wave {wave} of {waves}: {halted}\nLater waves are untouched. `muster rollback` undoes \
-         the change. To go on, apply with --batch, and add `--allow halted` to pass over the nodes that halted it."
-    )
 }
 
 /// Returns the rollout if it halts.
@@ -74,9 +63,9 @@ pub async fn follow(target: &Target, generation: u64) -> Result<Option<Rollout>>
         let Some(rollout) = running(&status).filter(|_| heard.is_some() && !status.paused) else {
             return Ok(ControlFlow::Break(status));
         };
-        if shown != describe(&rollout) {
-            shown = describe(&rollout);
-            output::note(&shown);
+        if shown != describe_rollout(&rollout) {
+            shown = describe_rollout(&rollout);
+            console::note(&shown);
         }
         Ok(ControlFlow::Continue(()))
     };
@@ -85,8 +74,8 @@ pub async fn follow(target: &Target, generation: u64) -> Result<Option<Rollout>>
         _ if status.generation != generation => bail!("generation {} has replaced this one", status.generation),
         Some(rollout) if !rollout.halted.is_empty() => return Ok(Some(rollout.clone())),
         Some(_) if status.paused => bail!("the controller is paused; `muster status` says why"),
-        Some(_) => output::note("The waves start when the controller does."),
-        None => output::note("Every wave is done."),
+        Some(_) => console::note("The waves start when the controller does."),
+        None => console::note("Every wave is done."),
     }
     Ok(None)
 }

@@ -2,14 +2,16 @@
 
 use anyhow::{Context, Result, bail};
 use ldap3::ldap_escape;
+use muster_inventory::Joinable;
 use muster_proto::{DnsName, plain_text, spec::domain_dn};
 use time::{Date, Month};
 
 use super::{
-    Computer, foreign,
-    ldap::{Attribute, Entry, Ldap, Reply},
+    Computer,
+    entry::{Attribute, Entry, Reply},
+    foreign,
+    ldap::Ldap,
 };
-use crate::inventory::Joinable;
 
 /// `userAccountControl`: a workstation trust account, and the same with ACCOUNTDISABLE.
 const ENABLED: &str = "4096";

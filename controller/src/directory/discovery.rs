@@ -1,111 +1,109 @@
 //! Finds a domain's servers in its SRV records, through the name servers of `/etc/resolv.conf`.
 
-use std::{
-    cmp::Reverse,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-};
+use std::cmp::Reverse;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use hickory_resolver::{
+    Resolver,
+    config::{ResolverConfig, ResolverOpts, ServerOrderingStrategy},
+    net::runtime::TokioRuntimeProvider,
+    proto::rr::RData,
+    system_conf::read_system_conf,
+};
 use muster_proto::DnsName;
-use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE, rdata::RData};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpStream, UdpSocket},
-    time::timeout,
-};
-
-use super::network::CONNECT_TIMEOUT;
 
 /// At least one, best first. The answer is only a hint: TLS or Kerberos then proves who each is.
 pub async fn servers(record: &str) -> Result<Vec<DnsName>> {
-    let text = tokio::fs::read("/etc/resolv.conf").await.unwrap_or_default();
-    let mut cause = anyhow!("it has no name server");
-    for address in resolv_conf::Config::parse_with_errors(&text).0.get_nameservers_or_local() {
-        let address = SocketAddr::new(address.into(), 53);
-        cause = match timeout(CONNECT_TIMEOUT, ask(address, record)).await {
-            Ok(Ok(servers)) => return Ok(servers),
-            Ok(Err(error)) => error.context(address.ip()),
-            Err(_) => anyhow!("{}: no answer", address.ip()),
-        };
-    }
-    Err(anyhow!(
-        "DNS: the controller finds no SRV record {record} ({cause:#}); give it the domain's name servers, or list \
-         `directory.servers`"
-    ))
+    let found = async { ask(read_system_conf()?, record).await };
+    found.await.map_err(|cause| {
+        anyhow!(
+            "DNS: the controller finds no SRV record {record} ({cause:#}); give it the domain's name servers, or list \
+             `directory.servers`"
+        )
+    })
 }
 
-async fn ask(address: SocketAddr, record: &str) -> Result<Vec<DnsName>> {
-    let mut query = Packet::new_query(getrandom::u32()? as u16);
-    query.set_flags(PacketFlag::RECURSION_DESIRED);
-    query.questions.push(Question::new(Name::new(record)?, TYPE::SRV.into(), CLASS::IN.into(), false));
-    let question = query.build_bytes_vec()?;
-    let mut answer = over_udp(address, &question).await?;
-    // A message that was cut short may not parse at all.
-    if !Packet::parse(&answer).is_ok_and(|reply| !reply.has_flags(PacketFlag::TRUNCATION)) {
-        answer = over_tcp(address, &question).await?;
-    }
-    let reply = Packet::parse(&answer)?;
-    ensure!(reply.id() == query.id(), "it answered another question");
-    let mut found: Vec<_> = (reply.answers.iter())
-        .filter_map(|record| match &record.rdata {
-            RData::SRV(srv) => Some(((srv.priority, Reverse(srv.weight)), srv.target.to_string().parse().ok()?)),
+async fn ask((mut config, mut options): (ResolverConfig, ResolverOpts), record: &str) -> Result<Vec<DnsName>> {
+    // A cloud's resolver often stands before the domain's own, and knows nothing of it.
+    config.name_servers.iter_mut().for_each(|server| server.trust_negative_responses = false);
+    options.server_ordering_strategy = ServerOrderingStrategy::UserProvidedOrder;
+    let resolver =
+        Resolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build()?;
+    let reply = resolver.srv_lookup(format!("{record}.")).await?;
+    let mut found: Vec<_> = (reply.answers().iter())
+        .filter_map(|record| match &record.data {
+            RData::SRV(srv) => {
+                Some(((srv.priority, Reverse(srv.weight)), srv.target.to_ascii().trim_end_matches('.').parse().ok()?))
+            }
             _ => None,
         })
         .collect();
     found.sort_by_key(|(rank, _)| *rank);
-    ensure!(!found.is_empty(), "it knows none");
+    ensure!(!found.is_empty(), "it names no server");
     Ok(found.into_iter().map(|(_, server)| server).collect())
-}
-
-async fn over_udp(address: SocketAddr, question: &[u8]) -> Result<Vec<u8>> {
-    let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind(SocketAddr::new(any, 0)).await?;
-    socket.connect(address).await?;
-    socket.send(question).await?;
-    let mut answer = vec![0; u16::MAX.into()];
-    let length = socket.recv(&mut answer).await?;
-    answer.truncate(length);
-    Ok(answer)
-}
-
-async fn over_tcp(address: SocketAddr, question: &[u8]) -> Result<Vec<u8>> {
-    let mut stream = TcpStream::connect(address).await.context("ask again over TCP")?;
-    stream.write_all(&[&u16::try_from(question.len())?.to_be_bytes(), question].concat()).await?;
-    let mut answer = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut answer).await?;
-    Ok(answer)
 }
 
 #[cfg(test)]
 mod tests {
-    use simple_dns::{ResourceRecord, rdata::SRV};
-    use tokio::net::TcpListener;
+    use hickory_resolver::config::NameServerConfig;
+    use simple_dns::{
+        CLASS, Name, Packet, PacketFlag, RCODE, ResourceRecord,
+        rdata::{RData, SRV},
+    };
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::{TcpListener, UdpSocket},
+    };
 
     use super::*;
+
+    fn reply_to(query: &[u8]) -> Packet<'_> {
+        let query = Packet::parse(query).unwrap();
+        let mut reply = Packet::new_reply(query.id());
+        reply.questions = query.questions;
+        reply
+    }
+
+    async fn answer_once(socket: &UdpSocket, amend: impl Fn(&mut Packet<'_>)) {
+        let mut buffer = [0; 512];
+        let (length, client) = socket.recv_from(&mut buffer).await.unwrap();
+        let mut reply = reply_to(&buffer[..length]);
+        amend(&mut reply);
+        socket.send_to(&reply.build_bytes_vec().unwrap(), client).await.unwrap();
+    }
 
     #[tokio::test]
     async fn a_long_answer_is_fetched_over_tcp_and_ranked() {
         let tcp = TcpListener::bind("127.53.0.1:0").await.unwrap();
-        let address = tcp.local_addr().unwrap();
-        let udp = UdpSocket::bind(address).await.unwrap();
-        let name_server = async {
-            let mut buffer = [0; 512];
-            let (length, client) = udp.recv_from(&mut buffer).await.unwrap();
-            let mut reply = Packet::new_reply(Packet::parse(&buffer[..length]).unwrap().id());
-            let mut cut_short = reply.clone();
-            cut_short.set_flags(PacketFlag::TRUNCATION);
-            udp.send_to(&cut_short.build_bytes_vec().unwrap(), client).await.unwrap();
-
+        let udp = UdpSocket::bind(tcp.local_addr().unwrap()).await.unwrap();
+        let ignorant = UdpSocket::bind("127.53.0.2:0").await.unwrap();
+        let name_servers = async {
+            answer_once(&ignorant, |reply| *reply.rcode_mut() = RCODE::NameError).await;
+            answer_once(&udp, |reply| reply.set_flags(PacketFlag::TRUNCATION)).await;
+            let mut stream = tcp.accept().await.unwrap().0;
+            let mut query = vec![0; stream.read_u16().await.unwrap().into()];
+            stream.read_exact(&mut query).await.unwrap();
+            let mut reply = reply_to(&query);
             for (priority, weight, target) in [(10, 100, "far.a.org"), (0, 1, "small.a.org"), (0, 9, "Big.a.org")] {
                 let srv = RData::SRV(SRV { priority, weight, port: 389, target: Name::new(target).unwrap() });
                 reply.answers.push(ResourceRecord::new(Name::new("_ldap._tcp.a.org").unwrap(), CLASS::IN, 60, srv));
             }
-            let (mut stream, bytes) = (tcp.accept().await.unwrap().0, reply.build_bytes_vec_compressed().unwrap());
-            stream.read_exact(&mut buffer[..length + 2]).await.unwrap();
+            let bytes = reply.build_bytes_vec_compressed().unwrap();
             stream.write_u16(bytes.len() as u16).await.unwrap();
             stream.write_all(&bytes).await.unwrap();
+            std::future::pending::<()>().await;
         };
-        let (found, ()) = tokio::join!(ask(address, "_ldap._tcp.a.org"), name_server);
+        let servers = [&ignorant, &udp].map(|socket| {
+            let address = socket.local_addr().unwrap();
+            let mut server = NameServerConfig::udp_and_tcp(address.ip());
+            server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+            server
+        });
+        let settings = (ResolverConfig::from_name_servers(servers.into()), ResolverOpts::default());
+        let found = tokio::select! {
+            found = ask(settings, "_ldap._tcp.a.org") => found,
+            () = name_servers => unreachable!("it never ends"),
+        };
         assert_eq!(crate::words::list(found.unwrap()), "big.a.org, small.a.org, far.a.org");
     }
 }

@@ -7,6 +7,7 @@ use http::{HeaderMap, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Bytes, client::conn::http1};
 use hyper_util::rt::TokioIo;
+use muster_inventory::Joinable;
 use muster_proto::{DnsName, Secret, plain_text};
 use rustls::ClientConfig;
 use serde::Deserialize;
@@ -19,7 +20,6 @@ use super::{
     network::{self, CALL_TIMEOUT},
     refusal::Refusal,
 };
-use crate::inventory::Joinable;
 
 /// That of FreeIPA 4.4. Later servers answer as it would.
 const API_VERSION: &str = "2.213";

@@ -4,38 +4,18 @@ use std::collections::HashSet;
 
 use anyhow::{Result, anyhow, bail};
 use ldap3::{LdapConnAsync, LdapConnSettings, Mod, Scope, SearchEntry, StdStream};
+use muster_inventory::Joinable;
 use muster_proto::{DnsName, Secret};
 use tokio::time::timeout;
 
 use super::{
+    entry::{Attribute, Entry, Reply},
     network::{self, CALL_TIMEOUT},
     refusal::Refusal,
     sealed::Sealed,
 };
-use crate::inventory::Joinable;
 
 const INVALID_CREDENTIALS: u32 = 49;
-
-pub type Attribute = (&'static str, Vec<Vec<u8>>);
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Entry {
-    pub dn: String,
-    /// Names and values.
-    pub attributes: Vec<(String, String)>,
-}
-
-impl Entry {
-    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.attributes.iter().filter(move |(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
-    }
-}
-
-/// What the server said to a change.
-pub struct Reply {
-    pub code: u32,
-    pub text: String,
-}
 
 pub enum Ldap {
     Tls(ldap3::Ldap),
@@ -113,8 +93,8 @@ async fn handshake(server: &DnsName, join: &Joinable) -> Result<ldap3::Ldap> {
     let options = LdapConnSettings::new().set_std_stream(stream).set_config(network::tls(join.ca.as_deref())?);
     let opened = timeout(CALL_TIMEOUT, LdapConnAsync::with_settings(options, &format!("ldaps://{server}"))).await;
     let (driver, ldap) = opened
-        .map_err(|_| network::handshake_error(server, "no answer"))?
-        .map_err(|error| network::handshake_error(server, error))?;
+        .map_err(|_| network::handshake_error(server, std::io::Error::other("no answer")))?
+        .map_err(|error| network::handshake_error(server, error.into()))?;
     tokio::spawn(driver.drive());
     Ok(ldap)
 }

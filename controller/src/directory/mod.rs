@@ -3,8 +3,8 @@
 //! A failure opens with its cause, where that is known: `DNS`, `reachability`, `TLS`, `clock`, `password` or `rights`.
 
 mod active_directory;
-mod computer_name;
 mod discovery;
+mod entry;
 mod freeipa;
 mod ldap;
 mod network;
@@ -12,13 +12,13 @@ mod refusal;
 mod sealed;
 
 use anyhow::{Result, bail};
-pub use computer_name::computer_name;
+use muster_inventory::Joinable;
 use muster_proto::{ComputerName, DnsName, Secret};
-pub use network::connect;
-pub use refusal::WrongPassword;
 
 use self::{active_directory::ActiveDirectory, freeipa::FreeIpa, ldap::Ldap};
-use crate::inventory::Joinable;
+
+pub use network::connect;
+pub use refusal::WrongPassword;
 
 pub struct Computer {
     pub name: ComputerName,

@@ -1,11 +1,14 @@
 //! Reaching a directory server, with errors that tell DNS, reachability and TLS apart.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use muster_proto::DnsName;
 use rustls::{
-    ClientConfig, RootCertStore,
+    CertificateError::UnknownIssuer,
+    ClientConfig,
+    Error::InvalidCertificate,
+    RootCertStore,
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, pem::PemObject},
 };
@@ -45,9 +48,8 @@ pub fn tls(ca: Option<&str>) -> Result<Arc<ClientConfig>> {
     Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }
 
-pub fn handshake_error(server: &DnsName, error: impl ToString) -> anyhow::Error {
-    let error = error.to_string();
-    if error.contains("UnknownIssuer") {
+pub fn handshake_error(server: &DnsName, error: io::Error) -> anyhow::Error {
+    if error.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&InvalidCertificate(UnknownIssuer)) {
         anyhow!("TLS: the certificate of {server} is from an unknown CA; give that CA in `directory.ca_file`")
     } else {
         anyhow!("TLS: the handshake with {server} failed ({error})")

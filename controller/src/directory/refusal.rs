@@ -2,9 +2,8 @@
 //! stops the joins. The others may end without a word to Muster.
 
 use anyhow::anyhow;
+use muster_inventory::JoinAccount;
 use muster_proto::{DnsName, plain_text};
-
-use crate::inventory::JoinAccount;
 
 /// Trying again would only lock the account out.
 #[derive(Debug, thiserror::Error)]

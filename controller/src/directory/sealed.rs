@@ -12,16 +12,16 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use muster_inventory::JoinAccount;
 use muster_proto::{DnsName, Secret, plain_text};
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use super::{
-    ldap::{Attribute, Entry, Reply},
+    entry::{Attribute, Entry, Reply},
     network::{self, CALL_TIMEOUT},
     refusal::Refusal,
 };
-use crate::inventory::JoinAccount;
 
 const INSTALL: &str = "install krb5-user, ldap-utils and libsasl2-modules-gssapi-mit on the controller's machine \
                        (on RHEL: krb5-workstation, openldap-clients and cyrus-sasl-gssapi)";

@@ -4,29 +4,31 @@ use anyhow::{Context, Result};
 use muster_proto::v1::{SshHop, SshLogin};
 use serde_json::{Map, Value, json};
 
-use super::{Host, View, ssh};
+use super::{Host, Listing, ssh};
 use crate::failure::bad_input;
 
-pub fn inventory(view: &View<'_>, known_hosts: Option<&str>) -> Result<Value> {
+pub fn inventory(listing: &Listing<'_>, known_hosts: Option<&str>) -> Result<Value> {
     let mut groups = Map::new();
-    for (role, hosts) in view.by_role() {
+    for (role, hosts) in listing.by_role() {
         groups.insert(role.into(), json!({"hosts": hosts.iter().map(|host| host.name()).collect::<Vec<_>>()}));
     }
     if groups.contains_key("_meta") {
         return Err(bad_input("Ansible reserves the name `_meta`; rename that role"));
     }
-    let untagged = view.hosts.iter().filter(|host| host.node.roles().iter().all(|role| role == "ungrouped"));
+    let untagged = listing.hosts.iter().filter(|host| host.node.roles().iter().all(|role| role == "ungrouped"));
     groups.insert("ungrouped".into(), json!({"hosts": untagged.map(Host::name).collect::<Vec<_>>()}));
     groups.insert("all".into(), json!({"children": groups.keys().collect::<Vec<_>>()}));
-    let variables = |host: &Host<'_>| Ok((host.name().to_owned(), variables(view, host, known_hosts)?));
-    groups
-        .insert("_meta".into(), json!({"hostvars": view.hosts.iter().map(variables).collect::<Result<Map<_, _>>>()?}));
+    let variables = |host: &Host<'_>| Ok((host.name().to_owned(), variables(listing, host, known_hosts)?));
+    groups.insert(
+        "_meta".into(),
+        json!({"hostvars": listing.hosts.iter().map(variables).collect::<Result<Map<_, _>>>()?}),
+    );
     Ok(groups.into())
 }
 
 /// The node's own `vars` win, so that they can say how to connect.
-fn variables(view: &View<'_>, host: &Host<'_>, known_hosts: Option<&str>) -> Result<Value> {
-    let SshLogin { node, jump, .. } = view.login(host);
+fn variables(listing: &Listing<'_>, host: &Host<'_>, known_hosts: Option<&str>) -> Result<Value> {
+    let SshLogin { node, jump, .. } = listing.login(host);
     let node = node.context("a login has no node")?;
     let trust = ssh::trust(known_hosts)?;
     let proxy =

@@ -1,4 +1,4 @@
-//! The cluster in other programs' formats. Pure: `cluster` gathers a `View`, and each module here writes one format.
+//! The cluster in other programs' formats. Pure: `cluster` gathers a `Listing`, and each module here writes one format.
 //!
 //! Of what nodes report, only numbers reach an export.
 
@@ -12,17 +12,14 @@ mod terraform_data;
 use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::{Result, bail};
+use muster_inventory::{HostKeyPolicy, Inventory, Node};
 use muster_proto::v1::{ExportFormat, ExportRequest, SshHop, SshLogin};
 use serde_json::Value;
 use ssh_key::PublicKey;
 
-use crate::{
-    failure::bad_input,
-    inventory::HostKeyPolicy,
-    inventory::{Inventory, Node},
-};
+use crate::failure::bad_input;
 
-pub struct View<'a> {
+pub struct Listing<'a> {
     pub inventory: &'a Inventory,
     /// In natural order, and none of them revoked.
     pub hosts: Vec<Host<'a>>,
@@ -71,22 +68,22 @@ impl Needs {
     }
 }
 
-pub fn render(view: &View<'_>, request: &ExportRequest) -> Result<String> {
+pub fn render(listing: &Listing<'_>, request: &ExportRequest) -> Result<String> {
     let known_hosts = request.known_hosts_file.as_deref();
     let pretty = |json: Value| Ok(serde_json::to_string_pretty(&json)? + "\n");
     match request.format() {
-        ExportFormat::SshConfig => ssh::config(view, known_hosts),
-        ExportFormat::Hosts => dns::hosts(view),
-        ExportFormat::Sshfp => dns::sshfp(view),
-        ExportFormat::Ansible => pretty(ansible::inventory(view, known_hosts)?),
-        ExportFormat::Prometheus => pretty(prometheus::targets(view, request.port)),
-        ExportFormat::Slurm => slurm::nodes(view),
-        ExportFormat::TerraformData => pretty(terraform_data::document(view)?),
+        ExportFormat::SshConfig => ssh::config(listing, known_hosts),
+        ExportFormat::Hosts => dns::hosts(listing),
+        ExportFormat::Sshfp => dns::sshfp(listing),
+        ExportFormat::Ansible => pretty(ansible::inventory(listing, known_hosts)?),
+        ExportFormat::Prometheus => pretty(prometheus::targets(listing, request.port)),
+        ExportFormat::Slurm => slurm::nodes(listing),
+        ExportFormat::TerraformData => pretty(terraform_data::document(listing)?),
         ExportFormat::Unspecified => bail!(bad_input("the controller is too old to know this format")),
     }
 }
 
-impl View<'_> {
+impl Listing<'_> {
     /// With no known hosts yet.
     pub fn login(&self, host: &Host<'_>) -> SshLogin {
         let jump = self.jump.clone().filter(|jump| jump.fqdn != host.fqdn);

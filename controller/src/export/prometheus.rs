@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{Host, View};
+use super::{Host, Listing};
 
 const NODE_EXPORTER_PORT: u32 = 9100;
 
-pub fn targets(view: &View<'_>, port: Option<u32>) -> Value {
+pub fn targets(listing: &Listing<'_>, port: Option<u32>) -> Value {
     let port = port.unwrap_or(NODE_EXPORTER_PORT);
     let group = |host: &Host<'_>| {
         let target = match host.inner_address() {
@@ -18,11 +18,12 @@ pub fn targets(view: &View<'_>, port: Option<u32>) -> Value {
         };
         // With a comma at each end, `.*,gpu,.*` matches a role wherever it stands.
         let roles: String = host.node.roles().iter().map(|role| format!("{role},")).collect();
-        let mut labels = json!({"cluster": view.inventory.cluster, "node": host.name(), "roles": format!(",{roles}")});
+        let mut labels =
+            json!({"cluster": listing.inventory.cluster, "node": host.name(), "roles": format!(",{roles}")});
         if let Some(pool) = &host.node.pool {
             labels["pool"] = pool.name.as_str().into();
         }
         json!({"targets": [target], "labels": labels})
     };
-    view.hosts.iter().map(group).collect()
+    listing.hosts.iter().map(group).collect()
 }

@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use anyhow::{Error, Result, bail};
 use indexmap::IndexMap;
-use muster_proto::split_number;
+use muster_proto::{nodeset, split_number};
 
-use super::{Hardware, Host, View};
-use crate::{failure::bad_input, nodeset};
+use super::{Hardware, Host, Listing};
+use crate::failure::bad_input;
 
 /// Slurm drains a node that has less than its `RealMemory`, and what a kernel leaves varies from boot to boot.
 const MEMORY_PERCENT: u64 = 95;
@@ -16,9 +16,9 @@ const MAX_CPUS: u32 = 65_533;
 /// Slurm refuses a range of more than 65,536 names.
 const NAMES_PER_RANGE: usize = 50_000;
 
-pub fn nodes(view: &View<'_>) -> Result<String> {
+pub fn nodes(listing: &Listing<'_>) -> Result<String> {
     let mut alike = IndexMap::<_, Vec<&Host<'_>>>::new();
-    for host in &view.hosts {
+    for host in &listing.hosts {
         if ["all", "default"].contains(&host.name()) {
             bail!(bad_input(format!(
                 "Slurm reserves the name `{}`; rename that node, or name the others",
@@ -30,14 +30,14 @@ pub fn nodes(view: &View<'_>) -> Result<String> {
         let kind = (cpus, gibibytes, gpus, host.node.roles(), host.is_transient, host.node.ip.is_some());
         alike.entry(kind).or_default().push(host);
     }
-    let mut text = format!("# The cluster {}, from `muster export slurm`.\n", view.inventory.cluster);
+    let mut text = format!("# The cluster {}, from `muster export slurm`.\n", listing.inventory.cluster);
     for ((cpus, _, gpus, roles, is_transient, has_ip), hosts) in alike {
         let names = host_list(&hosts);
         write!(text, "NodeName={names}")?;
         // An address that was only learned may change with a rebuild, and the name then still resolves.
         if has_ip {
             let in_order = nodeset::expand(&names).map_err(Error::msg)?;
-            let addresses = in_order.iter().filter_map(|name| Some(view.inventory.node(name)?.ip?.to_string()));
+            let addresses = in_order.iter().filter_map(|name| Some(listing.inventory.node(name)?.ip?.to_string()));
             write!(text, " NodeAddr={}", addresses.collect::<Vec<_>>().join(","))?;
         }
         if let Some(cpus) = cpus {
@@ -55,7 +55,7 @@ pub fn nodes(view: &View<'_>) -> Result<String> {
         text.push_str(if is_transient { " State=CLOUD\n" } else { "\n" });
     }
     // A set may not have a node's name, and no node's name has an underscore.
-    for (role, hosts) in view.by_role().iter().filter(|(_, hosts)| !hosts.is_empty()) {
+    for (role, hosts) in listing.by_role().iter().filter(|(_, hosts)| !hosts.is_empty()) {
         writeln!(text, "NodeSet=role_{role} Nodes={}", host_list(hosts))?;
     }
     Ok(text)

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result, bail};
 use muster_proto::v1::{SshHop, SshLogin};
 
-use super::View;
+use super::Listing;
 use crate::failure::bad_input;
 
 pub type Setting = (&'static str, String);
@@ -60,9 +60,9 @@ pub fn proxy_command(jump: &SshHop, common: &[Setting]) -> Setting {
     ("ProxyCommand", format!("ssh {options} -W '[%h]:%p' -- {}", quoted(&jump.fqdn)))
 }
 
-pub fn config(view: &View<'_>, known_hosts: Option<&str>) -> Result<String> {
+pub fn config(listing: &Listing<'_>, known_hosts: Option<&str>) -> Result<String> {
     let trust = trust(known_hosts)?;
-    let mut text = format!("# The cluster {}, from `muster export ssh-config`.\n", view.inventory.cluster);
+    let mut text = format!("# The cluster {}, from `muster export ssh-config`.\n", listing.inventory.cluster);
     let mut block = |hop: &SshHop, jump: Option<&SshHop>| {
         let name = hop.fqdn.split('.').next().unwrap_or_default();
         writeln!(text, "\nHost {name} {}", hop.fqdn)?;
@@ -73,9 +73,9 @@ pub fn config(view: &View<'_>, known_hosts: Option<&str>) -> Result<String> {
             .chain(&trust)
             .try_for_each(|(key, value)| writeln!(text, "  {key} {value}"))
     };
-    view.jump.iter().try_for_each(|jump| block(jump, None))?;
-    for host in view.hosts.iter().filter(|host| view.jump.as_ref().is_none_or(|jump| jump.fqdn != host.fqdn)) {
-        let SshLogin { node, jump, .. } = view.login(host);
+    listing.jump.iter().try_for_each(|jump| block(jump, None))?;
+    for host in listing.hosts.iter().filter(|host| listing.jump.as_ref().is_none_or(|jump| jump.fqdn != host.fqdn)) {
+        let SshLogin { node, jump, .. } = listing.login(host);
         block(&node.context("a login has no node")?, jump.as_ref())?;
     }
     Ok(text)

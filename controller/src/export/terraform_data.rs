@@ -3,19 +3,19 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::{Hardware, Host, View};
+use super::{Hardware, Host, Listing};
 use crate::identity::ssh;
 
-pub fn document(view: &View<'_>) -> Result<Value> {
-    let inventory = view.inventory;
+pub fn document(listing: &Listing<'_>) -> Result<Value> {
+    let inventory = listing.inventory;
     let instance = |host: &Host<'_>| Ok((host.name().to_owned(), instance(host)?));
     let addresses = |(role, hosts): (&str, Vec<&Host<'_>>)| {
         (role.to_owned(), hosts.iter().filter_map(|host| Some(host.address?.to_string())).collect())
     };
     let admin = inventory.admin.as_ref();
     Ok(json!({"terraform": {
-        "instances": view.hosts.iter().map(instance).collect::<Result<Map<_, _>>>()?,
-        "tag_ip": view.by_role().into_iter().map(addresses).collect::<Map<_, _>>(),
+        "instances": listing.hosts.iter().map(instance).collect::<Result<Map<_, _>>>()?,
+        "tag_ip": listing.by_role().into_iter().map(addresses).collect::<Map<_, _>>(),
         "data": {
             "cluster_name": inventory.cluster,
             "domain_name": inventory.domain,

@@ -1,7 +1,6 @@
 //! Keys, certificates, tokens and secrets. Nothing here does I/O.
 
 mod cluster_keys;
-pub mod enrolment;
 pub mod generate;
 mod node_key;
 pub mod operators;
@@ -10,6 +9,7 @@ mod sealing;
 pub mod ssh;
 
 pub use cluster_keys::ClusterKeys;
+pub use muster_inventory::digest;
 pub use node_key::NodeKey;
 pub use root::{Holder, NodeCertificate, OperatorCertificate, Root};
 pub use sealing::MasterKey;
@@ -23,14 +23,4 @@ pub fn random_bytes(length: usize) -> anyhow::Result<Vec<u8>> {
 /// The stored value from which a token or a host key derives. It is useless without the cluster key.
 pub fn new_seed() -> anyhow::Result<Vec<u8>> {
     random_bytes(16)
-}
-
-/// SHA-256 over the parts, each with its length.
-pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
-    let mut context = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
-    for part in parts {
-        context.update(&(part.len() as u64).to_be_bytes());
-        context.update(part);
-    }
-    context.finish().as_ref().to_vec()
 }

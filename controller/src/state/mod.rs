@@ -4,7 +4,9 @@ pub mod archive;
 mod backup_file;
 mod bastion;
 mod creation;
+mod database_url;
 mod key_file;
+mod reach;
 
 use std::{
     fs::{self, File, OpenOptions, Permissions, TryLockError},
@@ -19,7 +21,9 @@ use std::{
 use anyhow::{Context, Result, bail};
 pub use backup_file::BackupFile;
 pub use bastion::Bastion;
+pub use database_url::{store_url, stored_url};
 pub use key_file::KeyFile;
+pub use reach::{Reached, reach, reach_directory};
 use tempfile::NamedTempFile;
 use tokio::net::{UnixListener, UnixStream};
 
@@ -118,6 +122,11 @@ impl Lock {
         };
         listen().with_context(|| format!("listen on {}", self.dir.0.join(SOCKET).display()))
     }
+}
+
+/// A deployed state belongs to systemd's service, and one that is served by hand would keep that from starting.
+pub fn start_command(directory: &Path) -> &'static str {
+    if directory == Path::new(SYSTEM_STATE) { "sudo systemctl start muster" } else { "muster serve" }
 }
 
 /// A socket's path may have 107 bytes, and a state directory's may have more.

@@ -1,44 +1,14 @@
 //! The cluster's one row, and its generations.
 
 use anyhow::Result;
+use muster_inventory::Source;
 use muster_proto::{NodeName, v1::Stamp};
 
 use super::{
-    Db,
+    Db, Transaction,
     value::{FromRow, Row, values},
 };
-use crate::inventory::Source;
-
-#[derive(Clone)]
-pub struct ClusterRow {
-    pub name: NodeName,
-    pub sealed_keys: Vec<u8>,
-    pub generation: u64,
-    pub paused: bool,
-    /// The time that the last restore lost: from the backup to the restore.
-    pub lost_time: Option<(i64, i64)>,
-    pub moved: Option<Move>,
-    pub rejected_account: Option<Vec<u8>>,
-    pub secrets_in_doubt: bool,
-}
-
-#[derive(Default)]
-pub struct GenerationRow {
-    pub number: u64,
-    pub applied_at: i64,
-    pub note: String,
-    /// Its waves have not reached every node.
-    pub is_partial: bool,
-    /// The earlier one whose inventory it has.
-    pub repeats: Option<u64>,
-}
-
-/// Where `deploy` is taking, or has taken, the controller.
-#[derive(Debug, Clone)]
-pub struct Move {
-    pub node: String,
-    pub is_done: bool,
-}
+use crate::model::{ClusterRow, GenerationRow, Move};
 
 impl FromRow for ClusterRow {
     fn read(row: &mut Row) -> Result<Self> {
@@ -63,10 +33,6 @@ impl FromRow for GenerationRow {
 }
 
 impl Db {
-    pub async fn create_cluster(&mut self, name: &NodeName, sealed_keys: &[u8]) -> Result<()> {
-        self.run("INSERT INTO cluster (name, keys, generation) VALUES ($1, $2, 0)", values![name, sealed_keys]).await
-    }
-
     pub async fn cluster(&mut self) -> Result<ClusterRow> {
         let select = "SELECT name, keys, generation, paused, backed_up_at, restored_at, moved_to, move_is_done,
              rejected_account, secrets_in_doubt FROM cluster";
@@ -82,6 +48,25 @@ impl Db {
     pub async fn generations(&mut self) -> Result<Vec<GenerationRow>> {
         let select = "SELECT number, applied_at, note, is_partial, repeats FROM generations ORDER BY number";
         self.all(select, values![]).await
+    }
+
+    /// Without its revoked nodes.
+    pub async fn stamp(&mut self) -> Result<Stamp> {
+        let select = "SELECT COALESCE(restored_at, 0), id, happened_at FROM cluster, events
+             WHERE id = (SELECT MAX(id) FROM events)";
+        let (restored_at, event, happened_at) = self.optional(select, values![]).await?.unwrap_or_default();
+        Ok(Stamp { restored_at, event, happened_at, revoked: String::new() })
+    }
+
+    /// `None` for one that is pruned, or yet to come.
+    pub async fn time_of_event(&mut self, id: u64) -> Result<Option<i64>> {
+        self.optional("SELECT happened_at FROM events WHERE id = $1", values![id]).await
+    }
+}
+
+impl Transaction {
+    pub async fn create_cluster(&mut self, name: &NodeName, sealed_keys: &[u8]) -> Result<()> {
+        self.run("INSERT INTO cluster (name, keys, generation) VALUES ($1, $2, 0)", values![name, sealed_keys]).await
     }
 
     /// Makes it the current generation, which also ends a pause.
@@ -107,19 +92,6 @@ impl Db {
              UPDATE nodes SET armed_at = NULL WHERE public_key IS NULL AND pool IS NULL",
         )
         .await
-    }
-
-    /// Without its revoked nodes.
-    pub async fn stamp(&mut self) -> Result<Stamp> {
-        let select = "SELECT COALESCE(restored_at, 0), id, happened_at FROM cluster, events
-             WHERE id = (SELECT MAX(id) FROM events)";
-        let (restored_at, event, happened_at) = self.optional(select, values![]).await?.unwrap_or_default();
-        Ok(Stamp { restored_at, event, happened_at, revoked: String::new() })
-    }
-
-    /// `None` for one that is pruned, or yet to come.
-    pub async fn time_of_event(&mut self, id: u64) -> Result<Option<i64>> {
-        self.optional("SELECT happened_at FROM events WHERE id = $1", values![id]).await
     }
 
     pub async fn set_move(&mut self, moved: Option<&Move>) -> Result<()> {

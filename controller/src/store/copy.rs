@@ -5,15 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    DatabaseUrl, Db, Store,
+    DatabaseUrl, Db, Reader, Transaction,
     db::Backend,
     postgres::Server,
     value::{Value, values},
 };
-use crate::audit::Deed;
+use crate::{audit::AuditEvent, clock};
 
 /// A shared database that a cluster is to move to. No other move can start there while this lives.
-pub struct Destination(Db);
+pub struct Destination(Transaction);
 
 impl Destination {
     pub async fn open(url: &DatabaseUrl) -> Result<Self> {
@@ -21,7 +21,7 @@ impl Destination {
         let is_unicode: bool = db.one("SELECT current_setting('server_encoding') = 'UTF8'", values![]).await?;
         ensure!(is_unicode, "{url} must have the encoding UTF8");
         db.begin_writing().await?;
-        Ok(Self(db))
+        Ok(Self(Transaction::on(db, clock::now())))
     }
 
     /// Those of the cluster that it holds already.
@@ -33,12 +33,12 @@ impl Destination {
     }
 
     /// Nothing shows until `commit`.
-    pub async fn fill(&mut self, from: &Store, deed: &Deed) -> Result<()> {
+    pub async fn fill(&mut self, from: &Reader, event: &AuditEvent) -> Result<()> {
         self.0.upgrade_schema().await?;
         let mut from = from.read().await?;
         let tables = from.tables().await?;
         copy_rows(&tables, &mut from, &mut self.0).await?;
-        self.0.record(deed).await?;
+        self.0.record(event).await?;
         self.0.settle().await
     }
 
@@ -47,7 +47,7 @@ impl Destination {
     }
 }
 
-impl Store {
+impl Reader {
     /// Writes the store as it is at one instant to an empty file, as an embedded one.
     pub async fn copy_to(&self, path: &Path) -> Result<()> {
         let mut from = self.read().await?;
@@ -65,18 +65,21 @@ impl Store {
 }
 
 impl Db {
-    /// Of an embedded store.
-    pub(super) async fn tables(&mut self) -> Result<Vec<String>> {
-        self.all("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'schema_versions'", values![]).await
+    /// Of an embedded store, each with its columns.
+    pub(super) async fn tables(&mut self) -> Result<Vec<(String, String)>> {
+        let select = "SELECT tables.name, group_concat(columns.name, ', ')
+             FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
+             WHERE tables.type = 'table' AND tables.name <> 'schema_versions' GROUP BY tables.name";
+        self.all(select, values![]).await
     }
 }
 
-async fn copy_rows(tables: &[String], from: &mut Db, to: &mut Db) -> Result<()> {
-    for table in tables {
-        let rows: Vec<Vec<Value>> = from.all(&format!("SELECT * FROM {table}"), values![]).await?;
+async fn copy_rows(tables: &[(String, String)], from: &mut Db, to: &mut Db) -> Result<()> {
+    for (table, columns) in tables {
+        let rows: Vec<Vec<Value>> = from.all(&format!("SELECT {columns} FROM {table}"), values![]).await?;
         let (count, width) = (rows.len() as u64, rows.first().map_or(0, Vec::len));
         let places: Vec<_> = (1..=width).map(|place| format!("${place}")).collect();
-        let insert = format!("INSERT INTO {table} VALUES ({})", places.join(", "));
+        let insert = format!("INSERT INTO {table} ({columns}) VALUES ({})", places.join(", "));
         let copy = async {
             for row in rows {
                 to.run(&insert, row).await?;

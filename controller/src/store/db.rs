@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use muster_proto::v1::news::Item;
+use muster_proto::lock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
@@ -14,7 +14,6 @@ use super::{
     sqlite,
     value::{FromRow, Value},
 };
-use crate::sync::lock;
 
 const READERS: usize = 4;
 
@@ -59,7 +58,7 @@ impl Pool {
             Some(connection) => connection,
             None => Box::pin(Connection::open(&self.backend)).await?,
         };
-        Ok(Db { connection: Some(connection), loan: Some((self.clone(), slot)), news: Vec::new() })
+        Ok(Db { connection: Some(connection), loan: Some((self.clone(), slot)) })
     }
 
     pub fn close(&self) {
@@ -68,13 +67,11 @@ impl Pool {
     }
 }
 
-/// Its methods, here and in the modules beside this one, are the store's statements.
+/// Outside the store it can only read: statements that write are methods of `Transaction`.
 pub struct Db {
     /// Taken only by `drop`.
     connection: Option<Connection>,
     loan: Option<(Arc<Pool>, OwnedSemaphorePermit)>,
-    /// For the other controllers, once this transaction commits.
-    pub(super) news: Vec<Item>,
 }
 
 impl Drop for Db {
@@ -88,7 +85,7 @@ impl Drop for Db {
 impl Db {
     /// A connection of its own. Dropping it undoes any transaction that it has begun.
     pub(super) async fn open(backend: &Backend) -> Result<Self> {
-        Ok(Self { connection: Some(Connection::open(backend).await?), loan: None, news: Vec::new() })
+        Ok(Self { connection: Some(Connection::open(backend).await?), loan: None })
     }
 
     fn connection(&mut self) -> Result<&mut Connection> {
@@ -97,12 +94,6 @@ impl Db {
 
     pub(super) fn is_shared(&self) -> bool {
         matches!(self.connection, Some(Connection::Postgres(_)))
-    }
-
-    pub fn tell(&mut self, item: impl FnOnce() -> Item) {
-        if self.is_shared() {
-            self.news.push(item());
-        }
     }
 
     pub(super) async fn script(&mut self, statements: &str) -> Result<()> {

@@ -1,13 +1,13 @@
 //! The audit log. An event is written in the same transaction as the change that it tells of.
 
 use anyhow::Result;
-use muster_proto::v1::{Event, news::Item};
+use muster_proto::v1::Event;
 
 use super::{
-    Db,
+    Db, Transaction,
     value::{FromRow, Row, values},
 };
-use crate::{audit::Deed, clock, words};
+use crate::{audit::AuditEvent, model::Effect, words};
 
 pub struct EventFilter {
     /// Ids above the first and up to the second.
@@ -31,7 +31,8 @@ impl FromRow for Event {
 macro_rules! select_events {
     ($order:literal) => {
         concat!(
-            "SELECT * FROM events WHERE id > $1 AND id <= $2 AND happened_at >= $3
+            "SELECT id, happened_at, actor, source, kind, subject, detail FROM events
+             WHERE id > $1 AND id <= $2 AND happened_at >= $3
              AND ($4 = ',,' OR $4 LIKE '%,' || kind || ',%')
              AND ($6 = '%%' OR lower(actor) LIKE $6 ESCAPE '!' OR lower(subject) LIKE $6 ESCAPE '!'
                   OR lower(detail) LIKE $6 ESCAPE '!') ORDER BY ",
@@ -42,14 +43,6 @@ macro_rules! select_events {
 }
 
 impl Db {
-    pub async fn record(&mut self, deed: &Deed) -> Result<()> {
-        let Deed { actor, source, kind, subject, detail } = deed;
-        self.tell(|| Item::EventKind(kind.word().into()));
-        let insert =
-            "INSERT INTO events VALUES ((SELECT COALESCE(MAX(id), 0) + 1 FROM events), $1, $2, $3, $4, $5, $6)";
-        self.run(insert, values![clock::now(), actor, source, kind.word(), subject, detail]).await
-    }
-
     pub async fn last_event_id(&mut self) -> Result<u64> {
         self.one("SELECT COALESCE(MAX(id), 0) FROM events", values![]).await
     }
@@ -73,7 +66,8 @@ impl Db {
 
     /// The latest few, oldest first.
     pub async fn refusal_events(&mut self, name: &str, limit: u32) -> Result<Vec<Event>> {
-        let select = "SELECT * FROM events WHERE kind = 'refusal' AND subject = $1 ORDER BY id DESC LIMIT $2";
+        let select = "SELECT id, happened_at, actor, source, kind, subject, detail FROM events
+             WHERE kind = 'refusal' AND subject = $1 ORDER BY id DESC LIMIT $2";
         Ok(self.all(select, values![name, limit]).await?.into_iter().rev().collect())
     }
 
@@ -81,6 +75,17 @@ impl Db {
     pub async fn event_times(&mut self, before_id: i64, limit: u32) -> Result<Vec<(i64, i64)>> {
         let select = "SELECT id, happened_at FROM events WHERE id < $1 ORDER BY id DESC LIMIT $2";
         self.all(select, values![before_id, limit]).await
+    }
+}
+
+impl Transaction {
+    pub async fn record(&mut self, event: &AuditEvent) -> Result<()> {
+        let AuditEvent { actor, source, kind, subject, detail } = event;
+        self.cause(Effect::Event(*kind));
+        let insert = "INSERT INTO events (id, happened_at, actor, source, kind, subject, detail)
+             VALUES ((SELECT COALESCE(MAX(id), 0) + 1 FROM events), $1, $2, $3, $4, $5, $6)";
+        let now = self.now();
+        self.run(insert, values![now, actor, source, kind.word(), subject, detail]).await
     }
 
     /// Refusals have a count of their own, so that no caller can push other events out. The newest event always stays,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Db,
+    Db, Transaction,
     value::{FromRow, Row, values},
 };
 use crate::identity::operators::{Operator, Role};
@@ -28,15 +28,27 @@ impl FromRow for Operator {
     }
 }
 
+macro_rules! select_operators {
+    ($rest:literal) => {
+        concat!(
+            "SELECT name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until
+             FROM operators ",
+            $rest
+        )
+    };
+}
+
 impl Db {
     pub async fn operator(&mut self, name: &str) -> Result<Option<Operator>> {
-        self.optional("SELECT * FROM operators WHERE name = $1", values![name]).await
+        self.optional(select_operators!("WHERE name = $1"), values![name]).await
     }
 
     pub async fn operators(&mut self) -> Result<Vec<Operator>> {
-        self.all("SELECT * FROM operators ORDER BY name", values![]).await
+        self.all(select_operators!("ORDER BY name"), values![]).await
     }
+}
 
+impl Transaction {
     pub async fn put_operator(&mut self, operator: &Operator) -> Result<()> {
         let Operator { name, role, may_elevate_to, token_digest, key, expires_at, elevation } = operator;
         self.delete_operator(name.as_str()).await?;
@@ -44,7 +56,8 @@ impl Db {
         let (elevated_to, until) = (elevated_to.map(Role::word), until.unwrap_or(0));
         let row =
             values![name.as_str(), role.word(), may_elevate_to, token_digest, key, expires_at, elevated_to, until];
-        self.run("INSERT INTO operators VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", row).await
+        self.run("INSERT INTO operators (name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", row).await
     }
 
     pub async fn delete_operator(&mut self, name: &str) -> Result<()> {

@@ -5,13 +5,15 @@ use std::collections::HashSet;
 use anyhow::Result;
 use muster_proto::NodeName;
 
-use super::{Db, value::values};
+use super::{Db, Transaction, value::values};
 
 impl Db {
     pub async fn printed_tokens(&mut self) -> Result<HashSet<NodeName>> {
         Ok(self.all("SELECT name FROM printed_tokens", values![]).await?.into_iter().collect())
     }
+}
 
+impl Transaction {
     pub async fn mark_printed(&mut self, name: &NodeName) -> Result<()> {
         self.run("INSERT INTO printed_tokens (name) VALUES ($1) ON CONFLICT DO NOTHING", values![name]).await
     }

@@ -3,48 +3,37 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use muster_proto::v1::{Facts, Report};
+use muster_proto::{
+    NodeName,
+    v1::{Facts, Report},
+};
 use prost::Message;
 
-use super::{Db, value::values};
-use crate::identity::NodeKey;
+use super::{
+    Db, Transaction,
+    value::{FromRow, Row, values},
+};
+use crate::{
+    identity::NodeKey,
+    model::{Effect, ReportRow},
+};
 
-#[derive(Clone, PartialEq)]
-pub struct ReportRow {
-    pub report: Report,
-    pub reported_at: i64,
+impl FromRow for ReportRow {
+    fn read(row: &mut Row) -> Result<Self> {
+        Ok(Self { report: Report::decode(&*row.take::<Vec<u8>>()?)?, reported_at: row.take()? })
+    }
 }
 
-// Writes go by key, so that a machine whose key was just banned cannot speak for its replacement.
-impl Db {
-    /// Returns false if the key holds no name.
-    pub async fn put_report(
-        &mut self,
-        key: &NodeKey,
-        report: &Report,
-        error: Option<String>,
-        now: i64,
-    ) -> Result<bool> {
-        self.change(
-            "INSERT INTO reports SELECT name, $2, $3, $4, $5, $6 FROM nodes WHERE public_key = $1
-             ON CONFLICT (name) DO UPDATE SET
-                 generation = excluded.generation, report = excluded.report, reported_at = excluded.reported_at,
-                 last_error = COALESCE(excluded.last_error, reports.last_error),
-                 last_error_at = COALESCE(excluded.last_error_at, reports.last_error_at)",
-            values![key, report.generation, report.encode_to_vec(), now, error, error.is_some().then_some(now)],
-        )
-        .await
+impl FromRow for Facts {
+    fn read(row: &mut Row) -> Result<Self> {
+        Ok(Self::decode(&*row.take::<Vec<u8>>()?)?)
     }
+}
 
+impl Db {
     pub async fn last_error(&mut self, name: &str) -> Result<Option<(String, i64)>> {
         let select = "SELECT last_error, last_error_at FROM reports WHERE name = $1 AND last_error IS NOT NULL";
         self.optional(select, values![name]).await
-    }
-
-    pub async fn put_facts(&mut self, key: &NodeKey, facts: &Facts) -> Result<()> {
-        let upsert = "INSERT INTO facts SELECT name, $2 FROM nodes WHERE public_key = $1
-             ON CONFLICT (name) DO UPDATE SET facts = excluded.facts";
-        self.run(upsert, values![key, facts.encode_to_vec()]).await
     }
 
     /// One node's, or else every node's.
@@ -55,22 +44,56 @@ impl Db {
             }
             None => self.all("SELECT name, report, reported_at FROM reports", values![]).await,
         };
-        let row = |(name, report, reported_at): (String, Vec<u8>, i64)| {
-            Ok((name, ReportRow { report: Report::decode(&*report)?, reported_at }))
-        };
-        rows?.into_iter().map(row).collect()
+        Ok(rows?.into_iter().collect())
     }
 
     pub async fn facts(&mut self, name: &str) -> Result<Option<Facts>> {
-        let encoded: Option<Vec<u8>> = self.optional("SELECT facts FROM facts WHERE name = $1", values![name]).await?;
-        Ok(encoded.map(|facts| Facts::decode(&*facts)).transpose()?)
+        self.optional("SELECT facts FROM facts WHERE name = $1", values![name]).await
+    }
+
+    pub async fn all_facts(&mut self) -> Result<HashMap<String, Facts>> {
+        Ok(self.all("SELECT name, facts FROM facts", values![]).await?.into_iter().collect())
     }
 
     pub async fn highest_reported_generation(&mut self, at_most: u64) -> Result<u64> {
         self.one("SELECT COALESCE(MAX(generation), 0) FROM reports WHERE generation <= $1", values![at_most]).await
     }
+}
 
-    pub async fn forget_reports(&mut self, name: &str) -> Result<()> {
+// Writes go by key, so that a machine whose key was just banned cannot speak for its replacement.
+impl Transaction {
+    /// Returns false if the key holds no name.
+    pub async fn put_report(
+        &mut self,
+        (name, key): (&NodeName, &NodeKey),
+        report: &Report,
+        error: Option<String>,
+        now: i64,
+    ) -> Result<bool> {
+        let write = self.change(
+            "INSERT INTO reports (name, generation, report, reported_at, last_error, last_error_at)
+             SELECT name, $2, $3, $4, $5, $6 FROM nodes WHERE public_key = $1
+             ON CONFLICT (name) DO UPDATE SET
+                 generation = excluded.generation, report = excluded.report, reported_at = excluded.reported_at,
+                 last_error = COALESCE(excluded.last_error, reports.last_error),
+                 last_error_at = COALESCE(excluded.last_error_at, reports.last_error_at)",
+            values![key, report.generation, report.encode_to_vec(), now, error, error.is_some().then_some(now)],
+        );
+        let is_stored = write.await?;
+        if is_stored {
+            self.cause(Effect::reported(name.clone(), report));
+        }
+        Ok(is_stored)
+    }
+
+    pub async fn put_facts(&mut self, key: &NodeKey, facts: &Facts) -> Result<()> {
+        let upsert = "INSERT INTO facts (name, facts)
+             SELECT name, $2 FROM nodes WHERE public_key = $1
+             ON CONFLICT (name) DO UPDATE SET facts = excluded.facts";
+        self.run(upsert, values![key, facts.encode_to_vec()]).await
+    }
+
+    pub(super) async fn forget_reports(&mut self, name: &str) -> Result<()> {
         self.run("DELETE FROM reports WHERE name = $1", values![name]).await?;
         self.run("DELETE FROM facts WHERE name = $1", values![name]).await
     }

@@ -1,65 +1,14 @@
 //! The rollout under way, if any: which node is in which wave, and how far it has come.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::Result;
-use muster_proto::NodeName;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    Db,
+    Db, Transaction,
     value::{FromRow, Row, values},
 };
-
-#[derive(Clone)]
-pub struct RolloutRow {
-    /// The last that was let go, counted from 1.
-    pub wave: u32,
-    pub timeout: Duration,
-    pub settle: Option<Duration>,
-    pub halted: Option<String>,
-    pub turns: HashMap<NodeName, Turn>,
-}
-
-#[derive(Clone)]
-pub struct Turn {
-    pub wave: u32,
-    /// What the node keeps until then.
-    pub generation: u64,
-    pub is_judged: bool,
-    pub baseline: Baseline,
-}
-
-/// What was wrong with a node before a change. Items are named as "STEP ITEM".
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Baseline {
-    pub failed: BTreeSet<String>,
-    pub waiting: BTreeSet<String>,
-    pub was_offline: bool,
-}
-
-impl RolloutRow {
-    pub fn awaited_turn(&self, name: &NodeName) -> Option<&Turn> {
-        self.turns.get(name).filter(|turn| turn.wave > self.wave)
-    }
-
-    /// The turn of a node that has been given the change, and must show that it is no worse for it.
-    pub fn judged_turn(&self, name: &str) -> Option<&Turn> {
-        self.turns.get(name).filter(|turn| turn.is_judged && turn.wave <= self.wave)
-    }
-
-    pub fn kept_generations(&self) -> BTreeSet<u64> {
-        self.turns.values().filter(|turn| turn.wave > self.wave).map(|turn| turn.generation).collect()
-    }
-
-    pub fn waves(&self) -> u32 {
-        self.turns.values().map(|turn| turn.wave).max().unwrap_or(0)
-    }
-}
+use crate::model::{RolloutRow, Turn};
 
 impl FromRow for Turn {
     fn read(row: &mut Row) -> Result<Self> {
@@ -82,7 +31,9 @@ impl Db {
     pub async fn wave_under_way(&mut self) -> Result<Option<(u64, u32)>> {
         self.optional("SELECT generation, wave FROM cluster, rollout WHERE halted IS NULL", values![]).await
     }
+}
 
+impl Transaction {
     /// `None` lets every node go.
     pub async fn put_rollout(&mut self, rollout: Option<&RolloutRow>) -> Result<()> {
         self.script("DELETE FROM rollout; DELETE FROM rollout_nodes").await?;

@@ -6,6 +6,10 @@ use super::{Db, value::values};
 
 const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
+#[derive(Debug, thiserror::Error)]
+#[error("its schema is version {}, and this Muster reads up to {}; upgrade Muster", .0, MIGRATIONS.len())]
+pub struct NewerSchema(u64);
+
 impl Db {
     /// 0 for a new database.
     pub(super) async fn schema_version(&mut self) -> Result<u64> {
@@ -16,9 +20,13 @@ impl Db {
         if !self.one::<bool>(has_versions, values![]).await? {
             return Ok(0);
         }
+        self.known_schema_version().await
+    }
+
+    /// Fails with [`NewerSchema`] if this release must not touch the database.
+    pub async fn known_schema_version(&mut self) -> Result<u64> {
         let stored = self.one("SELECT COALESCE(MAX(version), 0) FROM schema_versions", values![]).await?;
-        let known = MIGRATIONS.len() as u64;
-        ensure!(stored <= known, "its schema is version {stored}, and this Muster reads up to {known}; upgrade Muster");
+        ensure!(stored <= MIGRATIONS.len() as u64, NewerSchema(stored));
         Ok(stored)
     }
 
@@ -37,7 +45,7 @@ impl Db {
                 false => statements.to_owned(),
             };
             self.script(&statements).await?;
-            self.run("INSERT INTO schema_versions VALUES ($1)", values![version]).await?;
+            self.run("INSERT INTO schema_versions (version) VALUES ($1)", values![version]).await?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use muster_proto::NodeName;
 
-use super::{Db, value::values};
+use super::{Db, Transaction, value::values};
 
 #[derive(Clone, Copy)]
 pub enum Holding {
@@ -42,6 +42,15 @@ impl Db {
         Ok(holders)
     }
 
+    /// Whether an enrolled node has yet to say what it holds.
+    pub async fn is_any_node_unheard_since(&mut self, time: i64) -> Result<bool> {
+        let select = "SELECT COUNT(*) FROM nodes WHERE public_key IS NOT NULL
+             AND NOT EXISTS (SELECT 1 FROM reports WHERE reports.name = nodes.name AND reported_at >= $1)";
+        self.one(select, values![time]).await
+    }
+}
+
+impl Transaction {
     pub async fn add_holder(&mut self, holding: Holding, name: &NodeName, secrets: &BTreeSet<String>) -> Result<()> {
         let insert = format!("INSERT INTO {} (name, secret) VALUES ($1, $2) ON CONFLICT DO NOTHING", holding.table());
         for secret in secrets {
@@ -64,26 +73,36 @@ impl Db {
 
     /// Comes before the value with this fingerprint is replaced.
     pub async fn shelve_exposures(&mut self, secret: &str, fingerprint: &str) -> Result<()> {
-        let insert = "INSERT INTO former_exposures SELECT secret, $2, name FROM exposed_secrets WHERE secret = $1
+        let insert = "INSERT INTO former_exposures (secret, fingerprint, name)
+             SELECT secret, $2, name FROM exposed_secrets WHERE secret = $1
              ON CONFLICT DO NOTHING";
         self.run(insert, values![secret, fingerprint]).await
     }
 
     /// Follows the setting of the value with this fingerprint.
     pub async fn revive_exposures(&mut self, secret: &str, fingerprint: &str) -> Result<()> {
-        let insert = "INSERT INTO exposed_secrets SELECT name, secret FROM former_exposures
+        let insert = "INSERT INTO exposed_secrets (name, secret)
+             SELECT name, secret FROM former_exposures
              WHERE secret = $1 AND fingerprint = $2 ON CONFLICT DO NOTHING";
         self.run(insert, values![secret, fingerprint]).await
     }
 
-    pub async fn give_up_lost_secrets(&mut self) -> Result<()> {
-        self.script("DELETE FROM lost_secrets; UPDATE cluster SET secrets_in_doubt = 0").await
+    pub async fn add_given(&mut self, given: &[(NodeName, BTreeSet<String>)]) -> Result<()> {
+        for (name, secrets) in given {
+            self.add_holder(Holding::Given, name, secrets).await?;
+        }
+        Ok(())
     }
 
-    /// Whether an enrolled node has yet to say what it holds.
-    pub async fn is_any_node_unheard_since(&mut self, time: i64) -> Result<bool> {
-        let select = "SELECT COUNT(*) FROM nodes WHERE public_key IS NOT NULL
-             AND NOT EXISTS (SELECT 1 FROM reports WHERE reports.name = nodes.name AND reported_at >= $1)";
-        self.one(select, values![time]).await
+    /// For a name whose machines are no longer trusted.
+    pub async fn expose_secrets(&mut self, name: &NodeName) -> Result<()> {
+        let given = self.secrets_of(Holding::Given, name).await?;
+        self.add_holder(Holding::Exposed, name, &given).await?;
+        self.drop_holder(Holding::Given, name).await?;
+        self.drop_holder(Holding::Lost, name).await
+    }
+
+    pub async fn give_up_lost_secrets(&mut self) -> Result<()> {
+        self.script("DELETE FROM lost_secrets; UPDATE cluster SET secrets_in_doubt = 0").await
     }
 }

@@ -1,4 +1,4 @@
-//! A connection to the embedded database. Its calls do not yield: a lookup takes less time than a change of thread.
+//! A connection to the embedded database. Its calls do not yield, since a look-up takes less time than a change of thread.
 
 use std::{path::Path, time::Duration};
 
@@ -8,7 +8,8 @@ use rusqlite::{
     types::{Assign, ValueRef},
 };
 
-use super::value::{FromRow, Row, Value};
+use super::value::{FromRow, ROWS_IN_PLACE, Row, Value};
+use crate::threads::heavy;
 
 pub struct Connection(rusqlite::Connection);
 
@@ -43,9 +44,16 @@ impl Connection {
         let mut statement = self.prepare(statement)?;
         let width = statement.column_count();
         let (mut rows, mut found) = (statement.query(params_from_iter(values))?, Vec::new());
-        while let Some(row) = rows.next()? {
-            let columns = (0..width).map(|index| read(row.get_ref(index)?)).collect::<Result<Vec<_>>>()?;
-            found.push(Row(columns.into_iter()).take()?);
+        let mut read_up_to = |count| {
+            while found.len() < count {
+                let Some(row) = rows.next()? else { return anyhow::Ok(false) };
+                let columns = (0..width).map(|index| read(row.get_ref(index)?)).collect::<Result<Vec<_>>>()?;
+                found.push(Row(columns.into_iter()).take()?);
+            }
+            Ok(true)
+        };
+        if read_up_to(ROWS_IN_PLACE)? {
+            heavy(|| read_up_to(usize::MAX))?;
         }
         Ok(found)
     }

@@ -1,25 +1,22 @@
 //! Each case runs on SQLite and on a real PostgreSQL.
 
-#[allow(dead_code)]
-#[path = "../../../tests/src/sandbox/postgres.rs"]
-mod server;
-
 use std::time::Duration;
 
 use anyhow::anyhow;
+use muster_inventory::{AccountIds, Source};
 use muster_proto::{
     NodeName,
     v1::{Event, Facts, Report},
 };
 
-use super::*;
+use super::{value::values, *};
 use crate::{
-    audit::{Actor, Kind},
+    audit::{Actor, EventKind},
     identity::{
         NodeKey,
         operators::{Operator, Role},
     },
-    inventory::{AccountIds, Source},
+    model::{Baseline, GenerationRow, HostKeyRow, Move, NodeRow, Reason, RefusalRow, RolloutRow, Turn},
 };
 
 fn name(text: &str) -> NodeName {
@@ -32,9 +29,16 @@ fn key(byte: u8) -> NodeKey {
     NodeKey::from_bytes(&bytes).unwrap()
 }
 
+async fn write(
+    store: &Store,
+    work: impl for<'a> FnOnce(&'a mut Transaction) -> Work<'a, Result<()>> + Send + 'static,
+) -> Result<()> {
+    store.writer.write(work, |_| ()).await.map(drop)
+}
+
 async fn embedded(file: &tempfile::NamedTempFile) -> Result<Store> {
-    let store = Store::open(file.path()).await?;
-    store.write(|db| Box::pin(async { db.create_cluster(&name("test"), b"\0keys").await })).await?;
+    let store = Store::open(file.path(), &Clock::default()).await?;
+    write(&store, |db| Box::pin(async { db.create_cluster(&name("test"), b"\0keys").await })).await?;
     Ok(store)
 }
 
@@ -46,21 +50,20 @@ async fn on_sqlite() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run make test as root"]
 async fn on_postgresql() -> Result<()> {
-    let [a, b, c, _] = getrandom::u32()?.to_le_bytes();
-    let server = server::Postgres::start(([127, a | 1, b, c & 126 | 1], 25_432).into())?;
+    let server = crate::tests::start_postgres()?;
     let (url, file) = (server.url().parse()?, tempfile::NamedTempFile::new()?);
     let mut destination = Destination::open(&url).await?;
-    destination.fill(&embedded(&file).await?, &Actor::Controller.did(Kind::Migrate, "", "")).await?;
+    destination.fill(&embedded(&file).await?.reader, &Actor::Controller.event(EventKind::Migrate, "", "")).await?;
     destination.commit().await?;
-    let store = Store::connect(&url).await?;
+    let store = Store::connect(&url, &Clock::default()).await?;
     each_case(&store).await?;
 
     let copy = tempfile::NamedTempFile::new()?;
-    store.copy_to(copy.path()).await?;
-    let copy = Store::open(copy.path()).await?;
-    for table in copy.read().await?.tables().await? {
+    store.reader.copy_to(copy.path()).await?;
+    let copy = Store::open(copy.path(), &Clock::default()).await?;
+    for (table, _) in copy.reader.read().await?.tables().await? {
         let select = format!("SELECT * FROM {table} ORDER BY 1");
-        let rows = async |store: &Store| store.read().await?.all::<Vec<value::Value>>(&select, values![]).await;
+        let rows = async |store: &Store| store.reader.read().await?.all::<Vec<value::Value>>(&select, values![]).await;
         assert!(!rows(&store).await?.is_empty(), "no case fills {table}");
         assert_eq!(rows(&copy).await?, rows(&store).await?, "{table}");
     }
@@ -68,14 +71,14 @@ async fn on_postgresql() -> Result<()> {
 }
 
 async fn each_case(store: &Store) -> Result<()> {
-    store.write(|db| Box::pin(generations_and_waves(db))).await?;
-    store.write(|db| Box::pin(names_and_reports(db))).await?;
-    store.write(|db| Box::pin(keys_and_secrets(db))).await?;
-    store.write(|db| Box::pin(refusals_push_out_only_each_other_and_no_id_comes_back(db))).await?;
+    write(store, |db| Box::pin(generations_and_waves(db))).await?;
+    write(store, |db| Box::pin(names_and_reports(db))).await?;
+    write(store, |db| Box::pin(keys_and_secrets(db))).await?;
+    write(store, |db| Box::pin(refusals_push_out_only_each_other_and_no_id_comes_back(db))).await?;
     a_failed_write_undoes_itself_alone(store).await
 }
 
-async fn generations_and_waves(db: &mut Db) -> Result<()> {
+async fn generations_and_waves(db: &mut Transaction) -> Result<()> {
     let source = Source::new("a.yaml".into(), "é\0".into(), [("f".into(), vec![0, 255])].into());
     db.mark_restored(5, 9).await?;
     db.set_move(Some(&Move { node: "bastion".into(), is_done: true })).await?;
@@ -100,7 +103,7 @@ async fn generations_and_waves(db: &mut Db) -> Result<()> {
     Ok(())
 }
 
-async fn names_and_reports(db: &mut Db) -> Result<()> {
+async fn names_and_reports(db: &mut Transaction) -> Result<()> {
     let (n1, pool) = (name("n1"), name("p"));
     db.put_pool(&pool, b"pool").await?;
     for (position, member) in [(1, "p10"), (0, "p9"), (2, "gone")] {
@@ -109,13 +112,13 @@ async fn names_and_reports(db: &mut Db) -> Result<()> {
     db.delete_node(&name("gone")).await?;
     let mut row = NodeRow::new(n1.clone(), b"seed".into(), Some(3));
     db.put_node(&row).await?;
-    (row.standing.key, row.address) = (Some(key(1)), Some([10, 0, 0, 1].into()));
+    (row.enrolment.key, row.address) = (Some(key(1)), Some([10, 0, 0, 1].into()));
     db.put_node(&row).await?;
     db.raise_revisions(std::slice::from_ref(&n1)).await?;
     let stored = db.node_with_key(&key(1)).await?.unwrap();
-    assert_eq!((stored.revision, stored.standing.armed_at, stored.address), (1, Some(3), row.address));
+    assert_eq!((stored.revision, stored.enrolment.armed_at, stored.address), (1, Some(3), row.address));
     assert_eq!(
-        (db.nodes().await?.len(), db.pool_members().await?.len(), db.census().await?.addresses.len()),
+        (db.nodes().await?.len(), db.pool_members().await?.len(), db.known_nodes().await?.addresses.len()),
         (3, 0, 1)
     );
     assert_eq!(db.lowest_free_name(&pool).await?.unwrap().name, name("p9"));
@@ -125,26 +128,26 @@ async fn names_and_reports(db: &mut Db) -> Result<()> {
     assert_eq!((db.record_reset(&n1, "id").await?, db.record_reset(&n1, "id").await?), (true, false));
 
     let report = |generation| Report { generation, ..Report::default() };
-    assert!(!db.put_report(&key(2), &report(1), None, 1).await?);
-    assert!(db.put_report(&key(1), &report(u64::MAX), Some("broke".into()), 2).await?);
+    assert!(!db.put_report((&n1, &key(2)), &report(1), None, 1).await?);
+    assert!(db.put_report((&n1, &key(1)), &report(u64::MAX), Some("broke".into()), 2).await?);
     assert_eq!(db.highest_reported_generation(99).await?, 0);
-    db.put_report(&key(1), &report(4), None, 3).await?;
+    db.put_report((&n1, &key(1)), &report(4), None, 3).await?;
     db.put_facts(&key(1), &Facts { cpus: 2, ..Facts::default() }).await?;
     assert_eq!((db.reports(None).await?["n1"].reported_at, db.last_error("n1").await?), (3, Some(("broke".into(), 2))));
     assert_eq!((db.highest_reported_generation(99).await?, db.facts("n1").await?.unwrap().cpus), (4, 2));
 
-    let refusal = |refused_at| RefusalRow { reason: "no".into(), source: "::1".into(), refused_at };
+    let refusal = |refused_at| RefusalRow { reason: Reason::Other("no".into()), source: "::1".into(), refused_at };
     for (time, is_news) in [(100, true), (130, false), (200, true)] {
         assert_eq!(db.record_refusal("n1", &refusal(time)).await?, is_news);
     }
     assert_eq!(db.refusals(Some("n1")).await?["n1"].refused_at, 200);
     db.note_computer_account(&n1).await?;
-    db.doom_computer_account(&n1).await?;
-    assert_eq!(db.doomed_computer_accounts().await?, [n1]);
+    db.queue_disable(&n1).await?;
+    assert_eq!(db.accounts_to_disable().await?, [n1]);
     Ok(())
 }
 
-async fn keys_and_secrets(db: &mut Db) -> Result<()> {
+async fn keys_and_secrets(db: &mut Transaction) -> Result<()> {
     for (seed, sealed_rsa) in [(1, None), (2, Some(vec![2])), (3, Some(vec![3]))] {
         db.fill_host_keys(&HostKeyRow { owner: "n1".into(), seed: vec![seed], sealed_rsa }).await?;
     }
@@ -188,17 +191,17 @@ async fn keys_and_secrets(db: &mut Db) -> Result<()> {
     Ok(())
 }
 
-async fn refusals_push_out_only_each_other_and_no_id_comes_back(db: &mut Db) -> Result<()> {
-    let (deed, start) = (|kind| Actor::Controller.did(kind, "n1", ""), db.last_event_id().await?);
-    for kind in [Kind::Apply, Kind::Refusal, Kind::Refusal, Kind::Refusal] {
-        db.record(&deed(kind)).await?;
+async fn refusals_push_out_only_each_other_and_no_id_comes_back(db: &mut Transaction) -> Result<()> {
+    let (event, start) = (|kind| Actor::Controller.event(kind, "n1", ""), db.last_event_id().await?);
+    for kind in [EventKind::Apply, EventKind::Refusal, EventKind::Refusal, EventKind::Refusal] {
+        db.record(&event(kind)).await?;
     }
     let all = EventFilter { ids: (start, u64::MAX), since: 0, kinds: vec![], limit: 9, keeps_latest: true };
     let ids = |events: Vec<Event>| events.iter().map(|event| event.id - start).collect::<Vec<_>>();
     db.prune_events(0, 2).await?;
     assert_eq!((ids(db.events(&all).await?), ids(db.refusal_events("n1", 1).await?)), (vec![1, 3, 4], vec![4]));
     db.prune_events(i64::MAX, 2).await?;
-    db.record(&deed(Kind::Apply)).await?;
+    db.record(&event(EventKind::Apply)).await?;
     assert_eq!(ids(db.events(&all).await?), [4, 5]);
     assert_eq!(ids(db.events(&EventFilter { kinds: vec!["apply".into()], keeps_latest: false, ..all }).await?), [5]);
     Ok(())
@@ -207,7 +210,7 @@ async fn refusals_push_out_only_each_other_and_no_id_comes_back(db: &mut Db) -> 
 /// They queue up together, and so share a commit.
 async fn a_failed_write_undoes_itself_alone(store: &Store) -> Result<()> {
     let put = |pool: &'static str, ending: u8| {
-        store.write(move |db| {
+        write(store, move |db| {
             Box::pin(async move {
                 db.put_pool(&name(pool), b"seed").await?;
                 match ending {
@@ -220,6 +223,6 @@ async fn a_failed_write_undoes_itself_alone(store: &Store) -> Result<()> {
     };
     let outcomes = tokio::join!(put("a", 0), put("b", 1), put("c", 2), put("d", 0));
     assert!(matches!(outcomes, (Ok(()), Err(_), Err(_), Ok(()))), "{outcomes:?}");
-    assert_eq!(store.read().await?.pool_seeds().await?.into_keys().collect::<Vec<_>>(), ["a", "d", "p"]);
+    assert_eq!(store.reader.read().await?.pool_seeds().await?.into_keys().collect::<Vec<_>>(), ["a", "d", "p"]);
     Ok(())
 }

@@ -5,6 +5,9 @@ use muster_proto::{NodeName, SecretName};
 
 use crate::identity::NodeKey;
 
+/// A result with more rows than this is heavy work.
+pub const ROWS_IN_PLACE: usize = 256;
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     Null,

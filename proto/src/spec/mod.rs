@@ -1,6 +1,5 @@
-//! A spec: the merged, rendered configuration of one node. Its JSON has the keys of a role.
-//!
-//! Agents store specs, so a new field needs a default. One that an older agent must not ignore also needs a capability.
+//! The one list of steps. It defines [`StepName`] and the fields of [`Spec`], and from those follow the capabilities
+//! and the secrets that a spec needs.
 
 mod accounts;
 mod capabilities;
@@ -12,6 +11,7 @@ mod kernel;
 mod order;
 mod packages;
 mod programs;
+mod secrets;
 mod storage;
 mod system;
 
@@ -21,7 +21,7 @@ use std::{
 };
 
 pub use accounts::{Group, Password, User};
-pub use capabilities::CAPABILITIES;
+pub use capabilities::has_capability;
 pub use directory::{ActiveDirectory, Bind, Directory, FreeIpa, Ldap, LdapUrl, Provider, domain_dn};
 pub use expect::{Expect, ExpectMode};
 pub use files::{Content, File, Part};
@@ -30,6 +30,7 @@ pub use kernel::{Kernel, Limit, Module};
 pub use order::{After, Order};
 pub use packages::{AgentUpgrade, PackageState, PackageUpgrade, Repository, RepositoryKind, Upgrade};
 pub use programs::{Check, Hook, Program, Service, ServiceState, When};
+use secrets::UsesSecrets;
 use serde::{Deserialize, Serialize};
 pub use storage::{
     Blank, Credentials, DevicePattern, Disk, Export, Filesystem, Layout, LustreSource, Mount, MountOptions, NfsSource,
@@ -37,65 +38,103 @@ pub use storage::{
 };
 pub use system::{Admin, Dns, MetadataGuard, Ssh, Time, TrustedHosts};
 
-use crate::{AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, StepName, UnitName};
+use crate::{AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, UnitName};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Spec {
-    pub name: NodeName,
-    pub cluster: NodeName,
-    /// Every node is `NAME.domain`.
-    pub domain: DnsName,
-    pub ip: Option<IpAddr>,
-    /// These are tried before the addresses in the node's user data.
-    pub controllers: Vec<Endpoint>,
-    #[serde(default)]
-    pub admin: Option<Admin>,
-    #[serde(default)]
-    pub metadata_guard: Option<MetadataGuard>,
-    #[serde(default)]
-    pub ssh: Ssh,
-    #[serde(default)]
-    pub dns: Option<Dns>,
-    #[serde(default)]
-    pub time: Option<Time>,
-    #[serde(default)]
-    pub groups: BTreeMap<LocalName, Group>,
-    #[serde(default)]
-    pub users: BTreeMap<LocalName, User>,
-    #[serde(default)]
-    pub repositories: BTreeMap<Label, Repository>,
-    #[serde(default)]
-    pub upgrade: Upgrade,
-    #[serde(default)]
-    pub packages: BTreeMap<PackageName, PackageState>,
-    #[serde(default)]
-    pub directory: Option<Directory>,
-    #[serde(default)]
-    pub disks: BTreeMap<AbsolutePath, Disk>,
-    #[serde(default)]
-    pub exports: BTreeMap<AbsolutePath, Export>,
-    #[serde(default)]
-    pub mounts: BTreeMap<AbsolutePath, Mount>,
-    #[serde(default)]
-    pub files: BTreeMap<AbsolutePath, File>,
-    #[serde(default)]
-    pub kernel: Kernel,
-    /// With any rule, all else that comes in is dropped.
-    #[serde(default)]
-    pub firewall: BTreeMap<Label, Rule>,
-    /// Those of a controller on this node, which the firewall leaves open.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub controller_ports: BTreeSet<u16>,
-    #[serde(default)]
-    pub services: BTreeMap<UnitName, Service>,
-    #[serde(default)]
-    pub hooks: BTreeMap<Label, Hook>,
-    #[serde(default)]
-    pub checks: BTreeMap<Label, Check>,
-    #[serde(default)]
-    pub expect: Option<Expect>,
-    #[serde(default)]
-    pub held: Vec<Hold>,
+macro_rules! steps {
+    ($($step:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })+) => {
+        /// Under the names that operators see.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        pub enum StepName {
+            $($step,)+
+        }
+
+        impl StepName {
+            pub const ALL: [Self; [$(stringify!($step)),+].len()] = [$(Self::$step),+];
+
+            /// The step's fields of [`Spec`].
+            pub fn keys(self) -> &'static [&'static str] {
+                match self {
+                    $(Self::$step => &[$(stringify!($field)),*],)+
+                }
+            }
+        }
+
+        /// The merged, rendered configuration of one node. Its JSON has the keys of a role.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        pub struct Spec {
+            pub name: NodeName,
+            pub cluster: NodeName,
+            /// Every node is `NAME.domain`.
+            pub domain: DnsName,
+            pub ip: Option<IpAddr>,
+            /// These are tried before the addresses in the node's user data.
+            pub controllers: Vec<Endpoint>,
+            #[serde(default)]
+            pub admin: Option<Admin>,
+            #[serde(default)]
+            pub metadata_guard: Option<MetadataGuard>,
+            $($(
+                $(#[$attribute])*
+                #[serde(default)]
+                pub $field: $type,
+            )*)+
+            #[serde(default)]
+            pub held: Vec<Hold>,
+        }
+
+        impl Spec {
+            /// Whether any of the step's fields is set.
+            pub fn uses(&self, step: StepName) -> bool {
+                match step {
+                    $(StepName::$step => [$(is_default(&self.$field)),*].contains(&false),)+
+                }
+            }
+
+            pub fn secrets(&self) -> BTreeSet<&SecretName> {
+                let mut found = BTreeSet::new();
+                $($(self.$field.add_secrets(&mut found);)*)+
+                found
+            }
+        }
+    };
+}
+
+// Reports have this order. By default, hooks follow the steps before `Services`, and checks those before `Checks`.
+// A new field takes `#[serde(skip_serializing_if = "is_default")]`, so that no spec changes where it is not used.
+steps! {
+    Hostname {}
+    Hosts {}
+    Ssh { ssh: Ssh }
+    Dns { dns: Option<Dns> }
+    Time { time: Option<Time> }
+    Accounts { groups: BTreeMap<LocalName, Group>, users: BTreeMap<LocalName, User> }
+    Packages {
+        repositories: BTreeMap<Label, Repository>,
+        upgrade: Upgrade,
+        packages: BTreeMap<PackageName, PackageState>,
+    }
+    Directory { directory: Option<Directory> }
+    Disks { disks: BTreeMap<AbsolutePath, Disk> }
+    Exports { exports: BTreeMap<AbsolutePath, Export> }
+    Mounts { mounts: BTreeMap<AbsolutePath, Mount> }
+    Files { files: BTreeMap<AbsolutePath, File> }
+    Kernel { kernel: Kernel }
+    Firewall {
+        /// With any rule, all else that comes in is dropped.
+        firewall: BTreeMap<Label, Rule>,
+        /// Those of a controller on this node, which the firewall leaves open.
+        #[serde(skip_serializing_if = "is_default")]
+        controller_ports: BTreeSet<u16>,
+    }
+    Services { services: BTreeMap<UnitName, Service> }
+    Hooks { hooks: BTreeMap<Label, Hook> }
+    Checks { checks: BTreeMap<Label, Check> }
+    Expect { expect: Option<Expect> }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// An item that cannot be rendered until another node's address is known.
@@ -113,13 +152,21 @@ impl Spec {
     pub fn fqdn(&self) -> String {
         format!("{}.{}", self.name, self.domain)
     }
+}
 
-    pub fn secrets(&self) -> BTreeSet<&SecretName> {
-        let mut secrets: BTreeSet<_> = self.files.values().flat_map(|file| file.content.secrets()).collect();
-        secrets.extend(self.users.values().flat_map(|user| &user.password).map(|password| &password.secret));
-        secrets.extend(self.directory.as_ref().and_then(Directory::secret));
-        secrets.extend(self.mounts.values().flat_map(|mount| &mount.credentials).map(|account| &account.secret));
-        secrets.extend(self.hooks.values().flat_map(|hook| hook.env.values()).flat_map(Content::secrets));
-        secrets
+impl StepName {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|step| step.to_string() == name)
+    }
+
+    /// Its items have an order of their own, and may follow readiness.
+    pub fn runs_programs(self) -> bool {
+        matches!(self, Self::Services | Self::Hooks | Self::Checks)
+    }
+}
+
+impl std::fmt::Display for StepName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
     }
 }

@@ -7,10 +7,9 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use muster_tests::lab::cluster::{self, CLIENT, MACHINES, SERVER};
 use muster_tests::lab::directory::{MEMBER, OUTSIDER};
-use muster_tests::lab::{Lab, Machine, repository, stage};
+use muster_tests::lab::{DEFAULT_LAB, Lab, Machine, repository, stage};
 use muster_tests::programs;
 
-const DEFAULT_LAB: &str = "muster-lab";
 const USAGE: &str = "\
 usage: muster-lab up                    start the cluster and leave it running
        muster-lab ssh NODE [COMMAND]    log in as the admin, or as alice@NODE or bob@NODE
@@ -21,7 +20,7 @@ usage: muster-lab up                    start the cluster and leave it running
 MUSTER_LAB names another lab than the usual one, such as that of a failed test.";
 
 fn main() -> ExitCode {
-    let name = env::var("MUSTER_LAB").unwrap_or_else(|_| DEFAULT_LAB.to_owned());
+    let name = Lab::chosen_name();
     let arguments: Vec<String> = env::args().skip(1).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["up"] => up(&name),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use muster_agent::link::{Event, Holdings, Identity, Link, Patience, Trouble};
+use muster_agent::link::{Event, Identity, Link, Patience, Received, Trouble};
 use muster_proto::{
     Bootstrap,
     v1::{Facts, Interface, Os, Report, StepReport, StepState, Update},
@@ -59,7 +59,7 @@ fn report(sequence: u64, update: &Update) -> Report {
     }
 }
 
-async fn play(mut events: mpsc::UnboundedReceiver<Event>, holdings: watch::Sender<Holdings>) {
+async fn play(mut events: mpsc::UnboundedReceiver<Event>, received: watch::Sender<Received>) {
     let (mut session, mut sequence, mut reported) = (None, 0, None);
     let (mut ready_at, mut has_connected) = (None, false);
     while let Some(event) = events.recv().await {
@@ -78,7 +78,7 @@ async fn play(mut events: mpsc::UnboundedReceiver<Event>, holdings: watch::Sende
                 }
                 // Were the roster shared, the link would copy it at each change, for thousands of nodes on one core.
                 let (generation, assignment) = (update.generation, update.assignment.clone());
-                holdings
+                received
                     .send_modify(|held| held.update = Update { generation, assignment, ..Update::default() }.into());
             }
             Event::Stored(stored) if stored == sequence => {
@@ -100,9 +100,9 @@ async fn play(mut events: mpsc::UnboundedReceiver<Event>, holdings: watch::Sende
 
 async fn boot(nodes: Vec<(Bootstrap, Identity)>) {
     for (settings, identity) in nodes {
-        let ((events, heard), (hold, holdings)) = (mpsc::unbounded_channel(), watch::channel(Holdings::default()));
+        let ((events, heard), (hold, received)) = (mpsc::unbounded_channel(), watch::channel(Received::default()));
         let (save, patience) = (Arc::new(|_: &Identity| Ok(())), Patience::default());
-        tokio::spawn(Link { settings, identity, save, hostname: String::new(), holdings, events, patience }.run());
+        tokio::spawn(Link { settings, identity, save, hostname: String::new(), received, events, patience }.run());
         tokio::spawn(play(heard, hold));
         // A real node has a CPU of its own. This one must not find its timers run out before it has had a chance to act.
         tokio::task::yield_now().await;

@@ -28,6 +28,7 @@ impl Lab {
     }
 
     fn test_with(start: fn(&Lab) -> Result<()>, test: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+        ensure!(env::var_os(super::stages::CHOICE).is_none(), "this test cannot run a stage alone");
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let keep = env::var_os("MUSTER_LAB_KEEP").is_some_and(|value| value == "1");
         let lab = Lab::create(&format!("muster-test-{}-{}", process::id(), COUNT.fetch_add(1, Ordering::Relaxed)))?;

@@ -20,13 +20,12 @@ mod network;
 pub mod replica;
 pub mod repository;
 pub mod ssh;
+mod stages;
 mod time_server;
 mod vm;
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result};
+use std::time::Duration;
 
 pub use container::Container;
 pub use controller::Controller;
@@ -34,6 +33,7 @@ pub use drive::Drive;
 pub use guest::{Flavour, Guest};
 pub use network::Network;
 pub use ssh::Ssh;
+pub use stages::{DEFAULT_LAB, stage};
 pub use vm::{Machine, Vm};
 
 /// Only turns a hang into an error. Emulated guests that share a CPU can take ten minutes to boot.
@@ -80,15 +80,6 @@ impl Lab {
     fn daemons(&self) -> daemons::Daemons<'_> {
         daemons::Daemons::of(self)
     }
-}
-
-/// Does one named part of a long run, and prints its progress.
-pub fn stage<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    eprintln!("lab: {name} ...");
-    let started = Instant::now();
-    let result = work().with_context(|| format!("in the stage \"{name}\""))?;
-    eprintln!("lab: {name}: ok, {:.0} s", started.elapsed().as_secs_f32());
-    Ok(result)
 }
 
 fn script(name: &str) -> PathBuf {

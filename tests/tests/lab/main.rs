@@ -14,8 +14,8 @@ use muster_tests::lab::{Lab, cluster, repository, stage};
 #[test]
 #[ignore = "needs the lab: run make test as root"]
 fn two_cloud_images_become_file_servers_and_domain_members() -> Result<()> {
-    Lab::test(|lab| {
-        repository::start_for_cloud_guests(lab)?;
+    Lab::test_in_stages(|lab| {
+        stage("serve the package repository", || repository::start_for_cloud_guests(lab))?;
         stage("apply the inventory and export the known hosts", || cluster::define(lab))?;
 
         stage("both VMs finish booting with no controller", || boot::without_a_controller(lab))?;

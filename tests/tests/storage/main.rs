@@ -11,7 +11,7 @@ use muster_tests::lab::{Lab, stage};
 #[test]
 #[ignore = "needs the lab: run make test as root"]
 fn a_file_server_keeps_its_data_and_its_client_outlives_it() -> Result<()> {
-    Lab::test(|lab| {
+    Lab::test_in_stages(|lab| {
         stage("prepare the disks, the SMB share and the inventory", || site::prepare(lab))?;
         stage("both VMs turn ready", || site::launch(lab))?;
 
@@ -25,9 +25,9 @@ fn a_file_server_keeps_its_data_and_its_client_outlives_it() -> Result<()> {
         stage("a second run would change nothing", || site::nothing_is_planned(lab))?;
         stage("an unmounted disk is not exported", || disks::unmounted_disk_is_not_exported(lab))?;
 
-        let exported = stage("the server dies", || outage::server_dies(lab))?;
+        stage("the server dies", || outage::server_dies(lab))?;
         stage("the client reports and admits the admin", || outage::client_carries_on(lab))?;
         stage("the client reboots, and its blank NVMe is rebuilt", || outage::client_reboots(lab))?;
-        stage("a rebuilt server serves its old data", || outage::server_returns(lab, &exported))
+        stage("a rebuilt server serves its old data", || outage::server_returns(lab))
     })
 }

@@ -1,5 +1,7 @@
 //! The file server is lost with its root disk, and a new machine gets its data disks.
 
+use std::fs;
+
 use anyhow::{Result, ensure};
 use muster_tests::command::Run;
 use muster_tests::lab::Lab;
@@ -12,16 +14,11 @@ use crate::site::{self, NVME, expect};
 const FSIDS: &str = "grep -o '^[^[:space:]]*\\|fsid=[^,]*' /var/lib/nfs/etab | paste - - | sort";
 const HOME_DEVICE: &str = "readlink /dev/disk/by-id/virtio-home";
 
-pub struct OldServer {
-    fsids: String,
-    home_device: String,
-}
-
-pub fn server_dies(lab: &Lab) -> Result<OldServer> {
+pub fn server_dies(lab: &Lab) -> Result<()> {
     let server = lab.vm(&SERVER);
-    let old = OldServer { fsids: server.sudo(&format!("sync; {FSIDS}"))?, home_device: server.sudo(HOME_DEVICE)? };
-    server.destroy()?;
-    Ok(old)
+    fs::write(lab.path("old-fsids"), server.sudo(&format!("sync; {FSIDS}"))?)?;
+    fs::write(lab.path("old-home-device"), server.sudo(HOME_DEVICE)?)?;
+    server.destroy()
 }
 
 pub fn client_carries_on(lab: &Lab) -> Result<()> {
@@ -53,15 +50,17 @@ pub fn client_reboots(lab: &Lab) -> Result<()> {
     site::until_step(lab, &CLIENT, "mounts /home", "waiting", "files1")
 }
 
-pub fn server_returns(lab: &Lab, old: &OldServer) -> Result<()> {
+pub fn server_returns(lab: &Lab) -> Result<()> {
+    let old = |name: &str| fs::read_to_string(lab.path(name));
+    let (old_fsids, old_device) = (old("old-fsids")?, old("old-home-device")?);
     lab.controller().command(&["reset", SERVER.name])?.run()?;
     // No sooner, since the image's NFS server would answer the client. Its disks come in the other order.
     site::launch_one(lab, &SERVER, &site::server_drives().into_iter().rev().collect::<Vec<_>>())?;
     lab.controller().wait_until_ready()?;
     let server = lab.vm(&SERVER);
-    ensure!(server.sudo(HOME_DEVICE)? != old.home_device, "the disks kept their names, which proves nothing");
-    ensure!(old.fsids.matches("fsid=").count() == 3, "the old server exported {}", old.fsids);
-    expect(server.sudo(FSIDS), &old.fsids)?;
+    ensure!(server.sudo(HOME_DEVICE)? != old_device, "the disks kept their names, which proves nothing");
+    ensure!(old_fsids.matches("fsid=").count() == 3, "the old server exported {old_fsids}");
+    expect(server.sudo(FSIDS), &old_fsids)?;
     let read = "cat notes '/mnt/lab-data v3/file' /mnt/project/file";
     expect(lab.vm(&CLIENT).ssh().as_user(&MEMBER).arg(read).text(), "four\nthree\nnew\n")
 }

@@ -25,9 +25,11 @@ fn readers_keys(path: &Path, found: &mut KeysByTitle) -> Result<()> {
     }
     let source = fs::read_to_string(path)?.split_whitespace().collect::<Vec<_>>().join(" ");
     for rest in source.split("Keys { of: ").skip(1) {
-        let declaration = rest.split_once(']').context("a list of keys has no end")?.0;
-        let mut strings = declaration.split('"').skip(1).step_by(2).map(String::from);
-        let title = strings.next().context("keys have no `of`")?;
+        let declaration = rest.split_once("};").context("a list of keys has no end")?.0;
+        let first_string = |text: &str| text.split('"').nth(1).map(String::from);
+        let title = first_string(declaration).context("keys have no `of`")?;
+        let declaration = declaration.replace("required(", "key(");
+        let strings = declaration.split("key(").skip(1).filter_map(first_string);
         assert!(found.insert(title, strings.collect()).is_none(), "two `Keys` share their `of`: {declaration}");
     }
     Ok(())
@@ -41,9 +43,9 @@ fn the_schema_has_exactly_the_keys_that_the_readers_know() -> Result<()> {
         |map: &Value| Some((map["title"].as_str()?.into(), map["properties"].as_object()?.keys().cloned().collect()));
     let described: KeysByTitle = definitions.chain([&schema]).filter_map(keys).collect();
     let mut read = KeysByTitle::new();
-    readers_keys(&in_repository("controller/src/inventory"), &mut read)?;
+    readers_keys(&in_repository("inventory/src"), &mut read)?;
     for title in read.keys().chain(described.keys()) {
-        assert_eq!(read.get(title), described.get(title), "{title}: the readers, and packaging/inventory.schema.json");
+        assert_eq!(read.get(title), described.get(title), "{title}: the readers, and the schema");
     }
     Ok(())
 }

@@ -41,7 +41,7 @@ type Request = BTreeMap<String, String>;
 
 /// What apt says that it would do.
 #[derive(Debug, Default, PartialEq)]
-struct Rehearsal {
+struct DryRun {
     /// Each with its version.
     installs: Vec<(String, String)>,
     removals: Vec<String>,
@@ -127,7 +127,7 @@ impl Manager<'_> {
                 let named = unmet_dependencies(&output.stdout).map(|(name, _)| name).find(|name| held.contains(name));
                 return fail(&named.map_or("install".into(), is_held), &output);
             }
-            let rehearsal = Rehearsal::parse(&output.stdout);
+            let rehearsal = DryRun::parse(&output.stdout);
             match self.loss(&rehearsal, spec, now)? {
                 None => break rehearsal,
                 // freeipa-client throws timesyncd out, and only recommends chrony.
@@ -171,7 +171,7 @@ impl Manager<'_> {
     }
 
     /// Something that the node has and must keep, and would not have afterwards.
-    fn loss<'s>(&self, rehearsal: &Rehearsal, spec: &[Wanted<'s>], now: &Installed) -> Result<Option<&'s str>> {
+    fn loss<'s>(&self, rehearsal: &DryRun, spec: &[Wanted<'s>], now: &Installed) -> Result<Option<&'s str>> {
         if rehearsal.removals.is_empty() {
             return Ok(None);
         }
@@ -275,7 +275,7 @@ fn unmet_dependencies(refusal: &str) -> impl Iterator<Item = (&str, Option<(&str
     })
 }
 
-impl Rehearsal {
+impl DryRun {
     fn parse(simulation: &str) -> Self {
         let mut rehearsal = Self::default();
         for line in simulation.lines() {
@@ -304,14 +304,14 @@ mod tests {
     #[test]
     fn what_apt_says_is_read() {
         let installs = vec![("libc6:i386".into(), "2.36-9".into())];
-        assert_eq!(Rehearsal::parse(SIMULATION), Rehearsal { installs, removals: vec!["systemd-timesyncd".into()] });
+        assert_eq!(DryRun::parse(SIMULATION), DryRun { installs, removals: vec!["systemd-timesyncd".into()] });
         assert_eq!(Vec::from_iter(unmet_dependencies(REFUSAL)), [("lib", Some(("<<", "2.0"))), ("other", None)]);
     }
 
     #[test]
     fn fuzz_apt_output() {
         muster_fuzz::text(&[SIMULATION, REFUSAL], |text| {
-            let removals = Rehearsal::parse(text).removals;
+            let removals = DryRun::parse(text).removals;
             let mut names = removals.iter().map(String::as_str).chain(unmet_dependencies(text).map(|(name, _)| name));
             assert!(names.all(|name| !name.is_empty() && !name.contains(char::is_whitespace)));
         });

@@ -9,9 +9,9 @@ mod user;
 use anyhow::Result;
 use muster_proto::{Spec, StepName, spec::User};
 
-use super::{Step, graph, one_item_if, package_unless_present};
+use super::{Step, one_item_if, package_unless_present, step};
 use crate::{
-    engine::Judgement,
+    engine::JobResult,
     plan::{Context, Plan},
 };
 
@@ -38,12 +38,12 @@ fn items(context: &Context) -> Vec<String> {
 }
 
 /// Users that are dropped go first, since a group cannot go while it is someone's primary one.
-fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
+fn converge(step: &Step, context: &Context, items: &[String]) -> JobResult {
     let mut items = items.to_vec();
     items.sort_by_key(|item| {
         item.strip_prefix(User::ITEM).is_none_or(|name| context.desired.spec.users.contains_key(name))
     });
-    graph::converge_each(step, context, &items)
+    step::converge_each(step, context, &items)
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

@@ -9,8 +9,8 @@ use muster_proto::{
 };
 
 use super::{
-    cause,
-    membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, Standing},
+    cause::{self, Failure},
+    membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, KeytabState},
     renewal,
     sssd::Settings,
 };
@@ -40,12 +40,12 @@ pub fn plan(plan: &mut Plan, common: &Directory, directory: &ActiveDirectory) ->
 
     let account = format!("{name}$@{realm} {fqdn}");
     let joined = Joined::noted(plan).filter(|joined| joined.account == account && plan.host.exists(KEYTAB));
-    let (standing, accepted_by) = match &joined {
-        Some(joined) => standing(plan.host, domain, directory, &joined.server),
-        None => (Standing::Rejected, None),
+    let (keytab_state, accepted_by) = match &joined {
+        Some(joined) => keytab_state(plan.host, domain, directory, &joined.server),
+        None => (KeytabState::Rejected, None),
     };
     plan.keep(KEYTAB, false);
-    let joins = standing.calls_for_join(plan)?;
+    let joins = keytab_state.calls_for_join(plan)?;
     let Some(joined) = joined.as_ref().filter(|_| !joins) else {
         let names = [format!("--computer-name={name}"), format!("--host-fqdn={fqdn}")];
         let (key, domain) = (plan.key.clone(), domain.clone());
@@ -78,27 +78,30 @@ pub fn plan(plan: &mut Plan, common: &Directory, directory: &ActiveDirectory) ->
 
 /// Asks the listed servers, or else one that DNS names and the one that the node joined through. Also returns the
 /// one that accepted the keytab, where an inner `None` is that of DNS.
-fn standing<'a>(
+fn keytab_state<'a>(
     host: &Host,
     domain: &DnsName,
     directory: &'a ActiveDirectory,
     joined_at: &'a DnsName,
-) -> (Standing, Option<Option<&'a DnsName>>) {
+) -> (KeytabState, Option<Option<&'a DnsName>>) {
     let listed: Vec<_> = directory.servers.iter().map(Some).collect();
     let servers = if listed.is_empty() { vec![None, Some(joined_at)] } else { listed };
     let mut accepted_by = None;
-    let standing = Standing::of_all(servers.into_iter().map(|server| {
+    let keytab_state = KeytabState::of_all(servers.into_iter().map(|server| {
         let reached = server.map_or(Ok(()), |server| cause::reach(host, server.as_str(), &PORTS));
-        match reached.and_then(|()| cause::run(host, "test the join", &adcli("testjoin", domain, server))) {
+        match reached
+            .and_then(|()| cause::run(host, "test the join", &adcli("testjoin", domain, server)))
+            .map_err(Failure::from)
+        {
             Ok(()) => {
                 accepted_by = Some(server);
-                Standing::Accepted
+                KeytabState::Accepted
             }
-            Err(error) if error.to_string().contains(REJECTION) => Standing::Rejected,
-            Err(error) => Standing::Unknown(format!("{error:#}")),
+            Err(failure) if failure.complaint.contains(REJECTION) => KeytabState::Rejected,
+            Err(failure) => KeytabState::Unknown(failure),
         }
     }));
-    (standing, accepted_by)
+    (keytab_state, accepted_by)
 }
 
 fn adcli(verb: &str, domain: &DnsName, server: Option<&DnsName>) -> Command {

@@ -5,9 +5,9 @@ use std::{fs, time::SystemTime};
 use anyhow::{Context as _, Result};
 
 use super::{
-    access,
-    hooks::{self, Wanted},
-    pam, sssd,
+    access, pam,
+    site_files::{self, Wanted},
+    sssd,
 };
 use crate::{
     host::{Access, Command, Entry, Host, systemd::systemctl},
@@ -123,7 +123,7 @@ fn plan_own_template(plan: &mut Plan, path: &str, name: &str, wanted: Wanted) ->
             let source = if target.starts_with('/') { target } else { format!("{}/{target}", parent(path)) };
             plan_copy(plan, &source, path, name, wanted).map(drop)
         }
-        _ => hooks::plan_file(plan, path, wanted),
+        _ => site_files::plan_file(plan, path, wanted),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Opens each failure with its cause: `DNS`, `reachability`, `TLS`, `clock`, `password` or `rights`.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use muster_proto::v1::JoinTicket;
 
 use crate::{
@@ -10,21 +10,68 @@ use crate::{
     host::{Command, Host, network},
 };
 
-pub const PASSWORD: &str = "password";
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Dns,
+    Reachability,
+    Tls,
+    Clock,
+    Password,
+    Rights,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, thiserror::Error)]
+pub struct Failure {
+    pub cause: Option<Cause>,
+    pub text: String,
+    /// What the program said, if one did.
+    pub complaint: String,
+}
+
+impl Cause {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Dns => "DNS",
+            Self::Reachability => "reachability",
+            Self::Tls => "TLS",
+            Self::Clock => "clock",
+            Self::Password => "password",
+            Self::Rights => "rights",
+        }
+    }
+
+    pub fn failure(self, text: String) -> Failure {
+        Failure { cause: Some(self), text, ..Failure::default() }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.iter().try_for_each(|cause| write!(f, "{}: ", cause.word()))?;
+        f.write_str(&self.text)
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self { text: format!("{error:#}"), ..Self::default() })
+    }
+}
+
 /// What Kerberos tolerates by default.
 const MAX_SKEW_MS: u64 = 300_000;
 
 /// What programs say of a server that takes connections. The first match counts.
-const SIGNS: [(&str, &str); 9] = [
-    ("Clock skew", "clock"),
-    ("Couldn't authenticate as", PASSWORD),
-    ("Invalid credentials", PASSWORD),
-    ("Insufficient", "rights"),
-    ("Inappropriate authentication", "rights"),
-    ("authentication required", "rights"),
-    ("ldap_start_tls", "TLS"),
-    ("Can't contact LDAP server", "TLS"),
-    ("Cannot contact any KDC", "reachability"),
+const SIGNS: [(&str, Cause); 9] = [
+    ("Clock skew", Cause::Clock),
+    ("Couldn't authenticate as", Cause::Password),
+    ("Invalid credentials", Cause::Password),
+    ("Insufficient", Cause::Rights),
+    ("Inappropriate authentication", Cause::Rights),
+    ("authentication required", Cause::Rights),
+    ("ldap_start_tls", Cause::Tls),
+    ("Can't contact LDAP server", Cause::Tls),
+    ("Cannot contact any KDC", Cause::Reachability),
 ];
 
 const SERVER_2025: &str = "; early builds of Windows Server 2025 answer a change of password so: update that server, \
@@ -32,10 +79,12 @@ const SERVER_2025: &str = "; early builds of Windows Server 2025 answer a change
 
 pub fn reach(host: &Host, server: &str, ports: &[u16]) -> Result<()> {
     let addresses = network::addresses(host, server)?;
-    ensure!(!addresses.is_empty(), "DNS: this node cannot resolve {server}; check `dns.servers`");
+    if addresses.is_empty() {
+        bail!(Cause::Dns.failure(format!("this node cannot resolve {server}; check `dns.servers`")));
+    }
     for port in ports {
         network::connect(&addresses, *port).map_err(|error| {
-            anyhow!("reachability: this node cannot reach {server} on port {port} ({})", error.kind())
+            Cause::Reachability.failure(format!("this node cannot reach {server} on port {port} ({})", error.kind()))
         })?;
     }
     Ok(())
@@ -46,27 +95,25 @@ pub fn check_clock(ticket: &JoinTicket, now_ms: i64) -> Result<()> {
     if ticket.time_ms > 0 && skew > MAX_SKEW_MS {
         let amount = humantime::format_duration(Duration::from_secs((skew + 30_000) / 60_000 * 60));
         let direction = if now_ms > ticket.time_ms { "ahead of" } else { "behind" };
-        bail!("clock: this node's is {amount} {direction} that of {}; list that in `time.servers`", ticket.server);
+        let text =
+            format!("this node's is {amount} {direction} that of {}; list that in `time.servers`", ticket.server);
+        bail!(Cause::Clock.failure(text));
     }
     Ok(())
 }
 
-pub fn explain(operation: &str, complaint: &str) -> String {
+pub fn explain(operation: &str, complaint: &str) -> Failure {
     let cure = if complaint.contains("Message stream modified") { SERVER_2025 } else { "" };
-    match SIGNS.iter().find(|(sign, _)| complaint.contains(sign)) {
-        Some((_, cause)) => format!("{cause}: cannot {operation}: {complaint}{cure}"),
-        None => format!("cannot {operation}: {complaint}{cure}"),
-    }
+    let cause = SIGNS.iter().find(|(sign, _)| complaint.contains(sign)).map(|(_, cause)| *cause);
+    Failure { cause, text: format!("cannot {operation}: {complaint}{cure}"), complaint: complaint.into() }
 }
 
 /// For a directory that is away. A tool's words differ from node to node and from try to try, so only the log has them.
-pub fn unconfirmed(standing: &str, why: &str) -> Outcome {
+pub fn unconfirmed(state: &str, why: &Failure) -> Outcome {
     tracing::warn!("directory: {why}");
-    let causes = ["DNS", "reachability", "TLS", "clock", PASSWORD, "rights"];
-    let cause = why.split_once(':').map(|(cause, _)| cause).filter(|cause| causes.contains(cause));
-    let cause = cause.map(|cause| format!("{cause}: ")).unwrap_or_default();
+    let cause = why.cause.map(|cause| format!("{}: ", cause.word())).unwrap_or_default();
     Outcome::warning(format!(
-        "{standing}, but unconfirmed: {cause}the directory cannot be asked, so only users who have logged in before can \
+        "{state}, but unconfirmed: {cause}the directory cannot be asked, so only users who have logged in before can \
          do so; see the agent's log"
     ))
 }
@@ -74,8 +121,7 @@ pub fn unconfirmed(standing: &str, why: &str) -> Outcome {
 /// Runs a command that must succeed.
 pub fn run(host: &Host, operation: &str, command: &Command) -> Result<()> {
     let output = host.output(command)?;
-    ensure!(output.status.success(), explain(operation, &output.complaint()));
-    Ok(())
+    if output.status.success() { Ok(()) } else { bail!(explain(operation, &output.complaint())) }
 }
 
 #[cfg(test)]
@@ -85,15 +131,17 @@ mod tests {
     #[test]
     fn a_directory_that_is_away_reads_the_same_on_every_node() {
         let [one, other] = ["dc1 on port 389 (timed out)", "dc2 on port 88 (host unreachable)"]
-            .map(|what| unconfirmed("joined", &format!("reachability: this node cannot reach {what}")));
+            .map(|what| unconfirmed("joined", &Cause::Reachability.failure(format!("this node cannot reach {what}"))));
         assert!(one == other && one.warns && one.detail.starts_with("joined, but unconfirmed: reachability: "));
-        assert!(!unconfirmed("joined", "cannot test the join: N1$ is unknown").detail.contains("N1"));
+        assert!(!unconfirmed("joined", &explain("test the join", "N1$ is unknown")).detail.contains("N1"));
     }
 
     #[test]
     fn the_answer_of_server_2025_gets_its_cure() {
         let said = "adcli: Couldn't change password for computer account: N1$: Message stream modified";
-        assert!(explain("join", said).contains("update that server") && !explain("join", "no").contains("2025"));
+        assert!(
+            explain("join", said).text.contains("update that server") && !explain("join", "no").text.contains("2025")
+        );
     }
 
     #[test]

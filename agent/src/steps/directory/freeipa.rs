@@ -12,8 +12,9 @@ use muster_proto::{
 };
 
 use super::{
-    CA_FILE, cause,
-    membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, Standing},
+    CA_FILE,
+    cause::{self, Failure},
+    membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, KeytabState},
     sssd::Settings,
 };
 use crate::{
@@ -61,10 +62,11 @@ pub fn plan(plan: &mut Plan, directory: &Directory, ipa: &FreeIpa) -> Result<Opt
     let enrolment = Enrolment { fqdn: fqdn.clone(), domain: directory.domain.clone(), realm: ipa.realm.clone() };
     let joined = Joined::noted(plan).filter(|joined| joined.account == enrolment.account());
     let joined = joined.filter(|_| is_installed && plan.host.exists(KEYTAB));
-    let standing = joined.as_ref().map_or(Standing::Rejected, |joined| enrolment.standing(plan.host, joined));
+    let keytab_state =
+        joined.as_ref().map_or(KeytabState::Rejected, |joined| enrolment.keytab_state(plan.host, joined));
     // A keytab from an earlier directory is the client's now.
     plan.keep(KEYTAB, false);
-    let enrols = standing.calls_for_join(plan)?;
+    let enrols = keytab_state.calls_for_join(plan)?;
     let Some(joined) = joined.filter(|_| !enrols) else {
         let key = plan.key.clone();
         plan.call(format!("enrol in {}", ipa.realm), move |context| enrolment.carry_out(context, &key));
@@ -122,13 +124,15 @@ impl Enrolment {
         format!("{MARK} {}", self.principal())
     }
 
-    fn standing(&self, host: &Host, joined: &Joined) -> Standing {
+    fn keytab_state(&self, host: &Host, joined: &Joined) -> KeytabState {
         let is_settled = clock::now_ms().abs_diff(joined.at_ms) > REPLICATION_MS;
         let kinit = Command::new("kinit", ["-k", "-t", KEYTAB, "-c", "MEMORY:test", "--", &self.principal()]);
-        match cause::run(host, "test the host's keys", &kinit).map_err(|error| format!("{error:#}")) {
-            Ok(()) => Standing::Accepted,
-            Err(said) if is_settled && REJECTIONS.iter().any(|sign| said.contains(sign)) => Standing::Rejected,
-            Err(said) => Standing::Unknown(said),
+        match cause::run(host, "test the host's keys", &kinit).map_err(Failure::from) {
+            Ok(()) => KeytabState::Accepted,
+            Err(failure) if is_settled && REJECTIONS.iter().any(|sign| failure.complaint.contains(sign)) => {
+                KeytabState::Rejected
+            }
+            Err(failure) => KeytabState::Unknown(failure),
         }
     }
 

@@ -7,7 +7,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_proto::spec::{Directory, Ldap, LdapUrl};
 
 use super::{
-    CA_FILE, cause,
+    CA_FILE,
+    cause::{self, Cause, Failure},
     sssd::{self, Settings},
 };
 use crate::{
@@ -60,10 +61,14 @@ pub fn plan(plan: &mut Plan, directory: &Directory, ldap: &Ldap) -> Result<Setti
         plan.incomplete = true;
     } else {
         let class = sssd::option(directory, "ldap_user_object_class").unwrap_or("posixAccount");
-        match search.any_server(plan.host).and_then(|server| search.lock_filter(plan.host, server, class)) {
+        match search
+            .any_server(plan.host)
+            .and_then(|server| search.lock_filter(plan.host, server, class))
+            .map_err(Failure::from)
+        {
             Ok(found) => filter = found,
-            Err(error) if error.to_string().starts_with(cause::PASSWORD) => plan.check(|_| Err(error)),
-            Err(error) => plan.outcome = cause::unconfirmed("set up", &format!("{error:#}")),
+            Err(failure) if failure.cause == Some(Cause::Password) => plan.check(|_| Err(failure.into())),
+            Err(failure) => plan.outcome = cause::unconfirmed("set up", &failure),
         }
     }
     // An operator who chooses the provider expects sssd's own order of checks.
@@ -91,15 +96,17 @@ struct Search {
 
 impl Search {
     fn any_server(&self, host: &Host) -> Result<&LdapUrl> {
-        let mut failures = Vec::new();
+        let mut failures = Vec::<Failure>::new();
         for server in &self.ldap.servers {
-            match self.at(host, server).map_err(|error| format!("{error:#}")) {
+            match self.at(host, server).map_err(Failure::from) {
                 Ok(()) => return Ok(server),
-                Err(failure) if failure.starts_with(cause::PASSWORD) => bail!(failure),
+                Err(failure) if failure.cause == Some(Cause::Password) => bail!(failure),
                 Err(failure) => failures.push(failure),
             }
         }
-        bail!(failures.join("; "))
+        let mut failures = failures.into_iter();
+        let first = failures.next().unwrap_or_default();
+        bail!(failures.fold(first, |all, next| Failure { text: format!("{}; {next}", all.text), ..all }))
     }
 
     /// A filter for accounts that are not locked. One with an attribute that the server lacks or hides would match
@@ -141,15 +148,19 @@ impl Search {
         let base = self.ldap.base.as_str();
         let command = self.command(server, base, "base").args(["1.1"]);
         let who = self.ldap.bind.as_ref().map_or("an anonymous client", |bind| bind.user.as_str());
-        match cause::run(host, &format!("search {server} as {who}"), &command) {
+        match cause::run(host, &format!("search {server} as {who}"), &command).map_err(Failure::from) {
+            Ok(()) => Ok(()),
             // A server hides what may not be read.
-            Err(error) if error.to_string().contains("No such object") => {
-                bail!("rights: {server} shows {who} no {base}; check `base` and `bind`")
+            Err(failure) if failure.complaint.contains("No such object") => {
+                bail!(Cause::Rights.failure(format!("{server} shows {who} no {base}; check `base` and `bind`")))
             }
-            Err(error) if error.to_string().starts_with("TLS") => {
-                bail!("{error}; check `ca_file`, and that the certificate names {}", server.host)
+            Err(Failure { cause: Some(Cause::Tls), text, .. }) => {
+                bail!(
+                    Cause::Tls
+                        .failure(format!("{text}; check `ca_file`, and that the certificate names {}", server.host))
+                )
             }
-            outcome => outcome,
+            Err(failure) => bail!(failure),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use muster_proto::DnsName;
 use serde::{Deserialize, Serialize};
 
-use super::cause;
+use super::cause::{self, Failure};
 use crate::{
     engine::Key,
     host::clock,
@@ -65,16 +65,16 @@ impl Joined {
 
 /// What the directory makes of the keytab.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum KeytabState {
     Accepted,
     Rejected,
-    Unknown(String),
+    Unknown(Failure),
 }
 
-impl Standing {
+impl KeytabState {
     /// One server's rejection is not enough, because a new password takes time to reach them all.
     pub fn of_all(answers: impl IntoIterator<Item = Self>) -> Self {
-        let mut verdict = Self::Unknown("no server was asked".into());
+        let mut verdict = Self::Unknown(Failure { text: "no server was asked".into(), ..Failure::default() });
         for answer in answers {
             match answer {
                 Self::Accepted => return answer,
@@ -111,8 +111,9 @@ pub fn ticket(context: &Context, ports: &[u16]) -> Result<(DnsName, String)> {
 #[cfg(test)]
 mod tests {
     use super::{
-        Joined, SPREAD_MS,
-        Standing::{self, *},
+        Joined,
+        KeytabState::{self, *},
+        SPREAD_MS,
     };
 
     #[test]
@@ -130,9 +131,9 @@ mod tests {
 
     #[test]
     fn a_rejoin_takes_a_rejection_that_no_server_contradicts() {
-        let down = || Unknown("down".into());
-        assert_eq!(Standing::of_all([Rejected, Accepted]), Accepted);
-        assert_eq!(Standing::of_all([Rejected, down()]), Rejected);
-        assert_eq!(Standing::of_all([down(), down()]), down());
+        let down = || Unknown(Default::default());
+        assert_eq!(KeytabState::of_all([Rejected, Accepted]), Accepted);
+        assert_eq!(KeytabState::of_all([Rejected, down()]), Rejected);
+        assert_eq!(KeytabState::of_all([down(), down()]), down());
     }
 }

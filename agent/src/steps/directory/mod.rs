@@ -11,6 +11,7 @@ mod logins;
 mod membership;
 mod pam;
 mod renewal;
+mod site_files;
 mod sssd;
 
 use anyhow::Result;
@@ -97,7 +98,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
 }
 
 fn plan_logins(plan: &mut Plan, directory: &Directory, mut settings: sssd::Settings) -> Result<()> {
-    let (host, wanted, author) = (plan.host, hooks::Wanted::by(directory), sssd::author(plan.host)?);
+    let (host, wanted, author) = (plan.host, site_files::Wanted::by(directory), sssd::author(plan.host)?);
     // FreeIPA's installer forces a profile on authselect, and so did release 0.1.0.
     let was_forced = match author {
         sssd::Author::Muster => false,

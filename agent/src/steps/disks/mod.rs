@@ -22,9 +22,9 @@ use muster_proto::{
 };
 
 use self::{mark::Mark, members::Member, memory::Memory};
-use super::{Step, graph, package_unless_present};
+use super::{Step, package_unless_present, step};
 use crate::{
-    engine::Judgement,
+    engine::JobResult,
     host::block::{self, Device, Signature},
     plan::{Context, Plan},
 };
@@ -66,14 +66,14 @@ fn packages(context: &Context, path: &str) -> Vec<&'static str> {
     needed.flat_map(|(program, package)| package_unless_present(context, program, package)).collect()
 }
 
-fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
+fn converge(step: &Step, context: &Context, items: &[String]) -> JobResult {
     let disks = items.iter().filter_map(|path| context.desired.spec.disks.get(path.as_str()));
     for pattern in disks.filter(|disk| !disk.adopt).flat_map(|disk| &disk.devices) {
         block::matching(&context.host, pattern).iter().for_each(|(_, device)| device.rescan(&context.host));
     }
-    let judgement = graph::converge_each(step, context, items);
-    judgement.outcomes.iter().filter(|(_, outcome)| outcome.state.is_done()).for_each(|(path, _)| patience::end(path));
-    judgement
+    let result = step::converge_each(step, context, items);
+    result.outcomes.iter().filter(|(_, outcome)| outcome.state.is_done()).for_each(|(path, _)| patience::end(path));
+    result
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

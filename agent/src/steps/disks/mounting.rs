@@ -6,7 +6,7 @@ use muster_proto::spec::Disk;
 use super::{Found, Volume, filesystem, patience, quota};
 use crate::{
     engine::{Kept, Outcome},
-    host::{Access, block::Device, mounts::mounted_at},
+    host::{Access, block::Device, mounts::mounted_at, systemd},
     plan::Plan,
     steps::mounts::{
         image,
@@ -50,7 +50,7 @@ pub fn plan(plan: &mut Plan, volume: &Volume, found: &Found) -> Result<()> {
         is_on_demand: false,
     };
     // Only wanted: a boot that lacks the disk waits for it a while, and then goes on.
-    plan.unit(&unit::name(path), &unit.text()?, "local-fs.target")?;
+    plan.unit(&systemd::mount_unit(path), &unit.text()?, "local-fs.target")?;
     if plan.finish_files()? | image::plan_fstab(plan, true)? {
         plan.reload_systemd();
     }

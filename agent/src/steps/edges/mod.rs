@@ -1,4 +1,4 @@
-//! Every edge between items: what waits for what, and why.
+//! What waits for what, and why: the rules behind `dependencies`, and those for items that the spec has dropped.
 //!
 //! Any spec can follow any other, because an item that the spec has dropped waits only for other dropped items, and for
 //! what waits for nothing dropped, such as a mount that is in place already. So a circle can only be among the items of one spec, and is then reported.
@@ -11,7 +11,6 @@ mod worked;
 
 use std::collections::BTreeSet;
 
-pub(super) use circles::fail_circles;
 use muster_proto::{
     Spec,
     StepName::{self, *},
@@ -19,9 +18,9 @@ use muster_proto::{
 };
 
 use super::{
-    STEPS, Step, accounts, exports, firewall, graph, hooks, kernel, mounts,
+    Step, accounts, all, dependencies, firewall, hooks, kernel, mounts,
     packages::{self, repository, shell, upgrade},
-    program, services, ssh, time,
+    program, services, ssh, step, time,
 };
 use crate::{
     engine::{Dependency, Key, after, needs, once_tried},
@@ -29,9 +28,11 @@ use crate::{
     plan::Context,
 };
 
+pub(super) use circles::fail_circles;
+
 pub(super) struct Edges<'a> {
     context: &'a Context,
-    spec: &'a Spec,
+    pub spec: &'a Spec,
     order: Order,
     named: BTreeSet<Key>,
     /// What the ledger has a trace of, and the spec neither names nor holds.
@@ -45,14 +46,14 @@ impl<'a> Edges<'a> {
     pub fn new(context: &'a Context) -> Self {
         let spec = &context.desired.spec;
         let (mut named, mut dropped, mut traced) = <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
-        for step in STEPS {
-            for (item, is_named) in graph::items(step, context) {
+        for step in all() {
+            for (item, is_named) in step::items(step, context) {
                 if is_named { &mut named } else { &mut dropped }.insert(Key::new(step.name, item));
             }
             let traces = context.ledger.read(|records| records.items(step.name));
             traced.extend(traces.into_iter().map(|item| Key::new(step.name, item)));
         }
-        let implied = graph::implied_packages(context).collect();
+        let implied = step::implied_packages(context).collect();
         Self { context, spec, order: Order::of(spec), named, dropped, traced, implied }
     }
 
@@ -60,51 +61,13 @@ impl<'a> Edges<'a> {
         if self.dropped.contains(key) {
             return self.of_dropped(key);
         }
-        let mut edges = self.of_named(key);
+        let mut edges = dependencies(self, key);
         if step.unsafe_to_interrupt {
             edges.push(after(upgrade::key()));
         }
-        let packages = graph::packages(step, self.context, &key.item);
+        let packages = step::packages(step, self.context, &key.item);
         edges.extend(packages.into_iter().map(|name| needs(Key::new(Packages, name))));
         self.eased_if_it_has_worked(key, edges)
-    }
-
-    fn of_named(&self, key: &Key) -> Vec<Dependency> {
-        let item = key.item.as_str();
-        match key.step {
-            Hostname | Hosts | Ssh | Dns | Accounts | Expect => Vec::new(),
-            Time if *key == time::clock_key() => Vec::new(),
-            // An installation may swap one time daemon for another.
-            Time => vec![after(Dns), after(time::clock_key()), once_tried(Packages)],
-            Packages => self.of_package(item),
-            // Kerberos needs names and the time. Local accounts must exist before a directory can claim their names.
-            Directory => [Hostname, Hosts, Dns, Time, Accounts].map(after).into(),
-            // The admin's home may have to move out of the way.
-            Disks => [self.of_mount_point(key), vec![after(Accounts)]].concat(),
-            Exports if item == exports::groups::ITEM => Vec::new(),
-            Exports => self.of_path(item),
-            Mounts => match self.spec.mounts.get(item) {
-                Some(mount) => self.of_mount(key, mount),
-                None if item == mounts::labels::ITEM => {
-                    mounts::points(self.spec).map(once_tried).chain([once_tried(Exports), after(Accounts)]).collect()
-                }
-                // The hook for homes goes in PAM's files, which packages bring.
-                None => vec![after(Packages)],
-            },
-            Files => self.of_file(item),
-            Kernel if item.starts_with(kernel::MODULE) => vec![after(Packages)],
-            // A module brings its sysctls with it.
-            Kernel if item == kernel::SYSCTL => self.modules().map(after).collect(),
-            // `fs.nr_open` caps `nofile`.
-            Kernel => vec![after(Key::new(Kernel, kernel::SYSCTL))],
-            Firewall => self.of_firewall(item),
-            Services => self.of_service(item),
-            // Any other step may be what keeps the admin out.
-            Checks if item == ssh::login::ITEM => {
-                StepName::ALL.into_iter().filter(|step| *step < Checks).map(once_tried).collect()
-            }
-            Hooks | Checks => self.of_program(key),
-        }
     }
 
     fn of_dropped(&self, key: &Key) -> Vec<Dependency> {
@@ -117,7 +80,7 @@ impl<'a> Edges<'a> {
         }
     }
 
-    fn of_firewall(&self, item: &str) -> Vec<Dependency> {
+    pub fn of_firewall(&self, item: &str) -> Vec<Dependency> {
         let has_users = self.spec.metadata_guard.as_ref().is_some_and(|guard| !guard.users.is_empty());
         match item {
             // The old port has to stay open until sshd is known to work on the new one.
@@ -132,7 +95,7 @@ impl<'a> Edges<'a> {
         }
     }
 
-    fn of_package(&self, item: &str) -> Vec<Dependency> {
+    pub fn of_package(&self, item: &str) -> Vec<Dependency> {
         let spec = self.spec;
         let mut edges = vec![after(Dns), after(time::clock_key())];
         if item.starts_with(repository::PREFIX) {
@@ -161,7 +124,7 @@ impl<'a> Edges<'a> {
         edges
     }
 
-    fn of_mount(&self, key: &Key, mount: &Mount) -> Vec<Dependency> {
+    pub fn of_mount(&self, key: &Key, mount: &Mount) -> Vec<Dependency> {
         let spec = self.spec;
         let mut edges = self.of_mount_point(key);
         // The admin's home and keys have to be out of the way.
@@ -193,7 +156,7 @@ impl<'a> Edges<'a> {
         edges
     }
 
-    fn of_file(&self, path: &str) -> Vec<Dependency> {
+    pub fn of_file(&self, path: &str) -> Vec<Dependency> {
         let mut edges = self.of_path(path);
         // A package may bring the file's directory, its owner or a default that it replaces.
         edges.push(after(Packages));
@@ -221,11 +184,11 @@ impl<'a> Edges<'a> {
         }
     }
 
-    fn modules(&self) -> impl Iterator<Item = Key> {
+    pub fn modules(&self) -> impl Iterator<Item = Key> {
         self.named_in(Kernel).filter(|key| key.item.starts_with(kernel::MODULE)).cloned()
     }
 
-    fn of_service(&self, item: &str) -> Vec<Dependency> {
+    pub fn of_service(&self, item: &str) -> Vec<Dependency> {
         if item == services::ready_key().item {
             return self.listed_before(&After::Ready).chain([needs(services::conditions_key())]).collect();
         }
@@ -242,7 +205,7 @@ impl<'a> Edges<'a> {
     }
 
     /// A service, a hook or a check follows its `after`, and the files that it reads.
-    fn of_program(&self, key: &Key) -> Vec<Dependency> {
+    pub fn of_program(&self, key: &Key) -> Vec<Dependency> {
         let files = self.files_read_by(key).into_iter().map(|path| needs(Key::new(Files, path)));
         self.listed_before(&After::Item(key.step, key.item.clone())).chain(files).collect()
     }

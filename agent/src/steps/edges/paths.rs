@@ -50,12 +50,12 @@ impl Edges<'_> {
     }
 
     /// What is written before its mounts are in place ends up hidden on the root disk.
-    pub(super) fn of_path(&self, path: &str) -> Vec<Dependency> {
+    pub fn of_path(&self, path: &str) -> Vec<Dependency> {
         self.points_around(path).map(needs).chain(self.dropped_in_the_way(path).map(after)).collect()
     }
 
     /// A new mount would hide what the spec has dropped from beneath it, so that goes first.
-    pub(super) fn of_mount_point(&self, key: &Key) -> Vec<Dependency> {
+    pub fn of_mount_point(&self, key: &Key) -> Vec<Dependency> {
         let mut edges = self.of_path(&key.item);
         edges.retain(|edge| edge.on != *key);
         if !self.is_in_place(key) {

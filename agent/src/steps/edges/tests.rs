@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::*;
 use crate::{
-    engine::{Engine, Judgement, Outcome},
+    engine::{Engine, JobResult, Outcome},
     host::Host,
     testing::{Sandbox, directory},
 };
@@ -48,7 +48,7 @@ impl Machine {
         let context = self.context(keys);
         let (edges, mut engine, now) = (Edges::new(&context), Engine::new(true), Instant::now());
         // These still have their circles, so that one would show as items that never run.
-        engine.set_tasks(graph::linked_tasks(&context));
+        engine.set_tasks(crate::steps::graph::linked_tasks(&context));
         let mut order = Vec::new();
         while let jobs = engine.start_jobs(now)
             && !jobs.is_empty()
@@ -59,7 +59,7 @@ impl Machine {
                     false => (item.clone(), Outcome::ok()),
                 };
                 let outcomes = job.items.iter().map(outcome).collect();
-                engine.finish(job.step, &job.items, Judgement { outcomes, changes: 0 }, now);
+                engine.finish(job.step, &job.items, JobResult { outcomes, changes: 0 }, now);
                 order.extend(job.items.iter().map(|item| Key::new(job.step, item)));
             }
         }
@@ -195,10 +195,10 @@ fn a_circle_is_an_error_that_names_it() {
     let context = machine.context(&json!({
         "mounts": {"/etc/cvmfs": {"type": "cvmfs", "source": "a.test"}}, "files": {"/etc/cvmfs/a": {}},
     }));
-    let mut tasks = graph::linked_tasks(&context);
-    tasks.iter_mut().for_each(|task| task.work = Arc::new(|_| Judgement::default()));
+    let mut tasks = crate::steps::graph::linked_tasks(&context);
+    tasks.iter_mut().for_each(|task| task.work = Arc::new(|_, _| JobResult::default()));
     fail_circles(&mut tasks);
-    let outcomes = tasks.iter().flat_map(|task| (task.work)(&task.items).outcomes);
+    let outcomes = tasks.iter().flat_map(|task| (task.work)(&task.items, Default::default()).outcomes);
     let circle = "each waits for the next: files /etc/cvmfs/a, mounts /etc/cvmfs, files /etc/cvmfs/a";
     let failed = Outcome::new(StepState::Failed, circle);
     assert_eq!(Vec::from_iter(outcomes), [("/etc/cvmfs".into(), failed.clone()), ("/etc/cvmfs/a".into(), failed)]);

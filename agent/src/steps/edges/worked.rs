@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::Edges;
 use crate::{
-    engine::{Bond, Dependency, Key, needs, once_tried},
-    steps::{fingerprint, graph, kernel, services},
+    engine::{Dependency, DependencyKind, Key, needs, once_tried},
+    steps::{fingerprint, kernel, services, step},
 };
 
 impl Edges<'_> {
@@ -45,15 +45,15 @@ impl Edges<'_> {
         if !(key.step.runs_programs() && self.has_worked(key)) {
             return edges;
         }
-        let ease = |edge: Dependency| match edge.bond {
-            Bond::Needs if edge.on.item.is_empty() => {
+        let ease = |edge: Dependency| match edge.kind {
+            DependencyKind::Needs if edge.on.item.is_empty() => {
                 let worked = self.named_in(edge.on.step).filter(|it| self.is_still_needed(it));
-                let required = worked.filter(|it| !graph::is_optional(self.context, it));
+                let required = worked.filter(|it| !step::is_optional(self.context, it));
                 required.cloned().map(needs).chain([once_tried(edge.on.step)]).collect()
             }
             // Readiness and a program's own files are never waived.
-            Bond::Needs if edge.on.step == Files || edge.on == services::ready_key() => vec![edge],
-            Bond::Needs if !self.is_still_needed(&edge.on) => vec![once_tried(edge.on)],
+            DependencyKind::Needs if edge.on.step == Files || edge.on == services::ready_key() => vec![edge],
+            DependencyKind::Needs if !self.is_still_needed(&edge.on) => vec![once_tried(edge.on)],
             _ => vec![edge],
         };
         edges.into_iter().flat_map(ease).collect()

@@ -8,9 +8,9 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use muster_proto::{Mode, StepName, spec::File};
 
-use super::{Step, accounts::home, filled, graph};
+use super::{Step, accounts::home, filled, step};
 use crate::{
-    engine::{Judgement, Key},
+    engine::{JobResult, Key},
     host::{Access, Host, Owner, users},
     plan::{Context, Plan, Undo},
     state,
@@ -29,19 +29,25 @@ fn items(context: &Context) -> Vec<String> {
 }
 
 /// New files share one write of the ledger, which halves the syncs of a first run.
-fn converge(step: &Step, context: &Context, paths: &[String]) -> Judgement {
+fn converge(step: &Step, context: &Context, paths: &[String]) -> JobResult {
     let is_new = |key: &Key| {
-        context.desired.spec.files.contains_key(key.item.as_str())
+        !context.cancellation.is_cancelled()
+            && context.desired.spec.files.contains_key(key.item.as_str())
             && context.ledger.read(|records| records.owner(&key.item).is_none())
             && matches!(context.host.read(&key.item), Ok(None))
-            && graph::plan(step, context, key).is_ok_and(|plan| plan.creates(&key.item))
+            && step::plan(step, context, key).is_ok_and(|plan| plan.creates(&key.item))
     };
     let new: Vec<_> = paths.iter().map(|path| Key::new(step.name, path)).filter(is_new).collect();
     if new.len() > 1 {
         // Each file's own claim then fails in the same way, and is reported.
         let _ = context.ledger.reserve(&new);
     }
-    graph::converge_each(step, context, paths)
+    let result = step::converge_each(step, context, paths);
+    if context.cancellation.is_cancelled() {
+        // If this fails, each is given up as a file that the spec has dropped.
+        let _ = context.ledger.cancel_reservations(&new);
+    }
+    result
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
-use super::others::Opening;
+use super::opening::Opening;
 use crate::{
     host::{Access, Command, Host, systemd},
     plan::{Plan, Undo},

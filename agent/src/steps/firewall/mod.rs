@@ -2,6 +2,7 @@
 
 pub mod firewalld;
 pub mod metadata;
+pub mod opening;
 pub mod others;
 mod rules;
 mod table;

@@ -9,7 +9,11 @@ use muster_proto::{
     spec::{PortRange, Protocol},
 };
 
-use super::{firewalld, ufw};
+use super::{
+    firewalld,
+    opening::{Opening, tcp},
+    ufw,
+};
 use crate::{
     host::{Command, Host},
     plan::{Context, Plan},
@@ -19,23 +23,12 @@ pub const ITEM: &str = "open ports";
 const POLICY: &str = "muster";
 const NFS_PORT: u16 = 2049;
 
-pub struct Opening {
-    /// Each with `tcp` or `udp`.
-    pub ports: BTreeSet<(&'static str, PortRange)>,
-    /// Absent for anywhere.
-    pub from: Option<Vec<IpNet>>,
-}
-
 pub fn is_named(Context { host, desired, .. }: &Context) -> bool {
     let spec = &desired.spec;
     let has_other = firewalld::is_installed(host)
         || ufw::is_installed(host)
         || ["firewalld", "ufw"].iter().any(|name| spec.packages.contains_key(*name));
     has_other && !(spec.firewall.is_empty() && spec.exports.is_empty() && spec.controller_ports.is_empty())
-}
-
-pub fn tcp(port: u16) -> Result<(&'static str, PortRange)> {
-    Ok(("tcp", port.to_string().parse()?))
 }
 
 fn openings(host: &Host, spec: &Spec) -> Result<Vec<Opening>> {

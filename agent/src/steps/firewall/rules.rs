@@ -8,9 +8,9 @@ use muster_proto::{Spec, spec::Protocol};
 
 use super::table::Table;
 use crate::{
-    host::network,
+    host::{network, sshd},
     plan::{Context, Plan},
-    steps::{joined, ssh},
+    steps::joined,
 };
 
 pub static TABLE: Table = Table {
@@ -33,7 +33,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     if rules.is_empty() {
         return TABLE.plan_removal(plan);
     }
-    let ports = ssh::daemon::ports(plan.host)?;
+    let ports = sshd::ports(plan.host)?;
     if let Some(port) = ports.first().filter(|_| !rules.values().any(|rule| ports.iter().any(|it| rule.opens_tcp(*it))))
     {
         bail!("sshd listens on port {port}, and no rule opens that, which would lock you out");

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::others::Opening;
+use super::opening::Opening;
 use crate::{
     host::{Command, Host},
     plan::{Block, Plan, Position},

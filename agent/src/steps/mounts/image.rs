@@ -7,11 +7,10 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-use super::unit;
 use crate::{
     host::{
         Entry, Host, mounts,
-        systemd::{UNIT_DIRECTORY, systemctl},
+        systemd::{self, UNIT_DIRECTORY, systemctl},
     },
     plan::{Context, DISPLACED, Plan},
 };
@@ -39,7 +38,7 @@ fn would_edit(host: &Host, path: &str, is_musters: bool) -> Result<bool> {
 }
 
 fn has_packaged_unit(host: &Host, path: &str) -> bool {
-    let name = unit::name(path);
+    let name = systemd::mount_unit(path);
     let is_enabled = |units: &&str| host.exists(&format!("{units}/local-fs.target.wants/{name}"));
     host.exists(&format!("/usr/lib/systemd/system/{name}"))
         && [UNIT_DIRECTORY, "/usr/lib/systemd/system"].iter().any(is_enabled)
@@ -94,7 +93,7 @@ pub fn plan_return(plan: &mut Plan, is_in_fstab: bool) -> Result<()> {
             });
         }
     } else if !is_wanted_again && (is_in_fstab || has_own_unit(plan) && has_packaged_unit(plan.host, &path)) {
-        plan.run(systemctl("start --no-block", &[&unit::name(&path)]));
+        plan.run(systemctl("start --no-block", &[&systemd::mount_unit(&path)]));
     }
     Ok(())
 }

@@ -22,7 +22,6 @@ use muster_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::tree::{is_remote, point_under, points};
 use self::{health::Health, unit::Unit};
 use super::Step;
 use crate::{
@@ -30,10 +29,12 @@ use crate::{
     host::{
         Access,
         mounts::{has_automount, is_set_aside, mounted_at},
-        systemd::systemctl,
+        systemd::{self, systemctl},
     },
     plan::{Context, Plan, parent},
 };
+
+pub(super) use self::tree::{is_remote, point_under, points};
 
 pub const STEP: Step = Step {
     packages: |context, path, family| {
@@ -123,7 +124,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
         plan.reload_systemd();
     }
     if stays && is_resized {
-        plan.run(systemctl("reload", &[&unit::name(path)]));
+        plan.run(systemctl("reload", &[&systemd::mount_unit(path)]));
     }
     if !is_current {
         plan.memorise(&wanted)?;
@@ -131,7 +132,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     if !stays {
         // systemd arms no automount on a path that has a mount.
         if mount.automount && !is_armed && !is_set_aside(plan.host, path)? {
-            plan.run(systemctl("start", &[&unit::automount_name(path)]));
+            plan.run(systemctl("start", &[&systemd::automount_unit(path)]));
         }
         // An automount too, so that a mistake shows now and not at some user's first access.
         plan_mount(plan, mount.clone(), settings::unit(plan.spec, path, mount));
@@ -143,7 +144,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
 }
 
 fn has_failed(plan: &Plan) -> Result<bool> {
-    Ok(plan.host.output(&systemctl("is-failed --quiet", &[&unit::name(&plan.key.item)]))?.status.success())
+    Ok(plan.host.output(&systemctl("is-failed --quiet", &[&systemd::mount_unit(&plan.key.item)]))?.status.success())
 }
 
 fn plan_mount_point(plan: &mut Plan) -> Result<()> {
@@ -175,6 +176,6 @@ fn plan_unmount(plan: &mut Plan, is_mounted: bool, disarm: bool) {
         unit::plan_stop(plan);
     }
     if disarm {
-        plan.run(systemctl("stop", &[&unit::automount_name(&plan.key.item)]));
+        plan.run(systemctl("stop", &[&systemd::automount_unit(&plan.key.item)]));
     }
 }

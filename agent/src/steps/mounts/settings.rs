@@ -10,7 +10,10 @@ use super::{
     clients, smb, tree,
     unit::{self, Unit},
 };
-use crate::plan::{Plan, parent};
+use crate::{
+    host::systemd,
+    plan::{Plan, parent},
+};
 
 pub fn options(spec: &Spec, path: &str, mount: &Mount) -> String {
     let mut options: Vec<String> = mount.options.iter().map(ToString::to_string).collect();
@@ -43,7 +46,7 @@ pub fn unit(spec: &Spec, path: &str, mount: &Mount) -> Unit {
         Source::Bind(_) => ("none", 45),
         Source::Tmpfs => ("tmpfs", 45),
     };
-    let mut after: Vec<_> = clients::cvmfs_configuration(spec, mount).map(unit::name).collect();
+    let mut after: Vec<_> = clients::cvmfs_configuration(spec, mount).map(systemd::mount_unit).collect();
     after.extend(mount.source.server().map(|_| "nss-lookup.target".to_owned()));
     after.extend(matches!(mount.source, Source::Lustre(_)).then(|| "lnet.service".to_owned()));
     let (what, options) = (mount.source.to_string(), options(spec, path, mount));
@@ -63,11 +66,11 @@ pub fn plan_units(plan: &mut Plan, mount: &Mount) -> Result<()> {
     let text = unit(plan.spec, path, mount).text()?;
     let target = if tree::is_remote(plan.spec, path) { "remote-fs.target" } else { "local-fs.target" };
     if !mount.automount {
-        return plan.unit(&unit::name(path), &text, target);
+        return plan.unit(&systemd::mount_unit(path), &text, target);
     }
-    plan.config(&format!("{}/{}", crate::host::systemd::UNIT_DIRECTORY, unit::name(path)), &text)?;
+    plan.config(&format!("{}/{}", crate::host::systemd::UNIT_DIRECTORY, systemd::mount_unit(path)), &text)?;
     // By default it would come before local-fs.target, which a mount point on a server's share cannot.
     let order = "[Unit]\nDefaultDependencies=no\nConflicts=umount.target\nBefore=umount.target\n\n";
     let order = if tree::is_remote(plan.spec, parent(path)) { order } else { "" };
-    plan.unit(&unit::automount_name(path), &format!("{order}[Automount]\nWhere={}\n", unit::value(path)?), target)
+    plan.unit(&systemd::automount_unit(path), &format!("{order}[Automount]\nWhere={}\n", unit::value(path)?), target)
 }

@@ -215,7 +215,7 @@ fn a_mount_that_is_not_required_holds_back_neither_readiness_nor_later_steps() {
             Task { dependencies: vec![after(StepName::Mounts)], ..later },
         ]);
         for job in engine.start_jobs(now) {
-            engine.finish(job.step, &job.items, (job.work)(&job.items), now);
+            engine.finish(job.step, &job.items, job.run(), now);
         }
         let report = muster_proto::v1::Report { steps: engine.steps(), ..Default::default() };
         assert_eq!((report.progress(), report.steps[0].state()), (Progress::Ready, outcome.state));
@@ -228,7 +228,7 @@ fn logins_ask_for_homes_only_while_a_mount_has_them() {
     sandbox.put("/etc/pam.d/sshd", "@include common-session\n");
     let converge = |keys| {
         let context = sandbox.context(keys);
-        steps::graph::converge_each(&STEP, &context, std::slice::from_ref(&key.item));
+        steps::step::converge_each(&STEP, &context, std::slice::from_ref(&key.item));
         sandbox.get("/etc/pam.d/sshd").unwrap()
     };
     let hooked = converge(json!({"mounts": {"/home": {"type": "nfs", "source": "a:/b", "homes": true}}}));

@@ -57,7 +57,9 @@ impl Unit {
         let within = points(&context.desired.spec)
             .filter(|it| it.item != self.path && Path::new(&it.item).starts_with(&self.path));
         for point in within.map(|key| key.item).collect::<BTreeSet<_>>().iter().rev() {
-            if host.exists(&format!("{UNIT_DIRECTORY}/{}", name(point))) && mounts::mounted_at(host, point)?.is_some() {
+            if host.exists(&format!("{UNIT_DIRECTORY}/{}", systemd::mount_unit(point)))
+                && mounts::mounted_at(host, point)?.is_some()
+            {
                 stop(host, point)?;
             }
         }
@@ -88,16 +90,8 @@ pub fn require_real_path(host: &Host, path: &str) -> Result<()> {
 
 /// Whether Muster's unit mounts this source, even if the ledger has been lost. The kernel does not name a bind's.
 pub fn is_musters(host: &Host, path: &str, source: &str) -> Result<bool> {
-    let text = host.read_text(&format!("{UNIT_DIRECTORY}/{}", name(path)))?;
+    let text = host.read_text(&format!("{UNIT_DIRECTORY}/{}", systemd::mount_unit(path)))?;
     Ok(text.starts_with(HEADER) && text.contains(&format!("\nWhat={}\n", value(source)?)))
-}
-
-pub fn name(path: &str) -> String {
-    format!("{}.mount", systemd::escape_path(path))
-}
-
-pub fn automount_name(path: &str) -> String {
-    format!("{}.automount", systemd::escape_path(path))
 }
 
 pub fn value(text: &str) -> Result<String> {
@@ -110,7 +104,7 @@ pub fn value(text: &str) -> Result<String> {
 
 /// `systemctl` says only that the job failed, so the cause is taken from the journal.
 fn start(host: &Host, path: &str) -> Result<()> {
-    let unit = name(path);
+    let unit = systemd::mount_unit(path);
     let output = host.output(&systemctl("start", &[&unit]))?;
     if output.status.success() {
         ensure!(mounts::mounted_at(host, path)?.is_some(), "systemd did not mount it");
@@ -143,9 +137,9 @@ fn stop(host: &Host, path: &str) -> Result<()> {
     // systemd would first unmount what lies within and stop the services that use it, and only then fail.
     let users = mounts::users_of(host.root(), path);
     ensure!(users.is_empty(), "unmount {path}: it is in use by {}", users.join(", "));
-    let output = host.output(&systemctl("stop", &[&name(path)]))?;
+    let output = host.output(&systemctl("stop", &[&systemd::mount_unit(path)]))?;
     if mounts::mounted_at(host, path)?.is_some() {
-        let journal = systemd::last_words(host, &name(path));
+        let journal = systemd::last_words(host, &systemd::mount_unit(path));
         let cause = journal.into_iter().find(|line| line.starts_with("umount") || line.contains("timed out"));
         bail!("unmount {path}: {}", cause.unwrap_or_else(|| output.complaint()));
     }

@@ -13,9 +13,9 @@ use muster_proto::{
     v1::StepState,
 };
 
-use super::{Step, firewall, graph};
+use super::{Step, firewall, step};
 use crate::{
-    engine::{Judgement, Outcome},
+    engine::{JobResult, Outcome},
     host::{
         Family,
         packages::{Manager, Wanted},
@@ -25,7 +25,7 @@ use crate::{
 
 pub const STEP: Step = Step {
     converge,
-    optional: |context, item| is_package(item) && graph::is_optional_package(context, item),
+    optional: |context, item| is_package(item) && step::is_optional_package(context, item),
     ..Step::new(StepName::Packages, items, plan)
 };
 
@@ -39,11 +39,11 @@ fn items(context: &Context) -> Vec<String> {
     let upgrade = (spec.upgrade.packages == PackageUpgrade::FirstBoot).then(|| upgrade::ITEM.to_owned());
     let named = spec.packages.keys().map(ToString::to_string).chain(repository::items(spec)).chain(upgrade);
     let named = named.chain(shell::items(context));
-    named.chain(graph::implied_packages(context).map(str::to_owned)).collect()
+    named.chain(step::implied_packages(context).map(str::to_owned)).collect()
 }
 
 fn wanted<'a>(context: &'a Context, name: &'a str) -> Option<Wanted<'a>> {
-    let is_implied = || graph::implied_packages(context).any(|implied| implied == name);
+    let is_implied = || step::implied_packages(context).any(|implied| implied == name);
     let state = context.desired.spec.packages.get(name).or_else(|| is_implied().then_some(&PackageState::Present))?;
     Some(Wanted { name, state })
 }
@@ -51,7 +51,7 @@ fn wanted<'a>(context: &'a Context, name: &'a str) -> Option<Wanted<'a>> {
 /// Makes these changes, with regard for all else that the node is to have and to lack.
 fn bring_about(context: &Context, changes: &[Wanted<'_>]) -> Result<Outcome> {
     let mut names: Vec<_> = context.desired.spec.packages.keys().map(|name| name.as_str()).collect();
-    for implied in graph::implied_packages(context) {
+    for implied in step::implied_packages(context) {
         names.push(implied);
     }
     let spec = names.into_iter().filter_map(|name| wanted(context, name));
@@ -95,17 +95,20 @@ fn require_unneeded(context: &Context, wanted: Wanted<'_>) -> Result<()> {
     let is_needed = || {
         // The firewall asks for its package only while that is missing.
         wanted.name == "nftables" && !(firewall::STEP.items)(context).is_empty()
-            || graph::implied_packages(context).any(|implied| implied == wanted.name)
+            || step::implied_packages(context).any(|implied| implied == wanted.name)
     };
     ensure!(!(wanted.is_absent() && is_needed()), "it is listed as absent, and another step needs it");
     Ok(())
 }
 
 /// Packages change together. If that fails, each is tried alone, so that a bad name fails only itself.
-fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
+fn converge(step: &Step, context: &Context, items: &[String]) -> JobResult {
     let packages = items.iter().filter(|item| is_package(item)).filter_map(|name| wanted(context, name));
     let packages: Vec<_> = packages.filter(|wanted| require_unneeded(context, *wanted).is_ok()).collect();
     let surveyed = Manager::new(&context.host).and_then(|manager| manager.unmet(&packages));
+    if context.cancellation.is_cancelled() {
+        return JobResult::default();
+    }
     let (unmet, together) = match surveyed {
         Ok(unmet) if unmet.is_empty() => (unmet, Outcome::ok()),
         Ok(unmet) => {
@@ -116,7 +119,7 @@ fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
         Err(error) => (packages.clone(), Outcome::of(Err(error))),
     };
     let traced = context.ledger.read(|records| records.items(step.name));
-    let mut judgement = Judgement::default();
+    let mut result = JobResult::default();
     let mut items: Vec<_> = items.iter().collect();
     // One that is to go may have to wait for the one that replaces it.
     items.sort_by_key(|item| packages.iter().any(|wanted| wanted.name == *item && wanted.is_absent()));
@@ -124,18 +127,18 @@ fn converge(step: &Step, context: &Context, items: &[String]) -> Judgement {
         let is_unmet = unmet.iter().any(|wanted| wanted.name == item);
         let is_plain = !traced.contains(item)
             && packages.iter().any(|wanted| wanted.name == item && !matches!(wanted.state, PackageState::Version(_)));
-        judgement.changes += u32::from(is_unmet && together.state.is_done());
+        result.changes += u32::from(is_unmet && together.state.is_done());
         let is_settled =
             together.state == StepState::Waiting || together.state == StepState::Failed && unmet.len() == 1;
         if is_unmet && is_settled {
-            judgement.outcomes.push((item.clone(), together.clone()));
+            result.outcomes.push((item.clone(), together.clone()));
         } else if is_plain && (!is_unmet || together.state.is_done()) {
-            judgement.outcomes.push((item.clone(), if is_unmet { together.clone() } else { Outcome::ok() }));
+            result.outcomes.push((item.clone(), if is_unmet { together.clone() } else { Outcome::ok() }));
         } else {
-            let alone = graph::converge_each(step, context, slice::from_ref(item));
-            judgement.outcomes.extend(alone.outcomes);
-            judgement.changes += alone.changes;
+            let alone = step::converge_each(step, context, slice::from_ref(item));
+            result.outcomes.extend(alone.outcomes);
+            result.changes += alone.changes;
         }
     }
-    judgement
+    result
 }

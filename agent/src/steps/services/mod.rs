@@ -2,9 +2,11 @@
 
 mod note;
 mod ready;
+mod release;
 mod start;
 mod stopped;
 mod unit;
+mod watched;
 
 use anyhow::Result;
 use muster_proto::StepName;
@@ -22,7 +24,7 @@ fn items(context: &Context) -> Vec<String> {
 /// The spec's files that one of its services reads.
 pub fn watched_files<'a>(context: &'a Context, item: &str) -> Option<Vec<&'a str>> {
     let spec = &context.desired.spec;
-    spec.services.get_key_value(item).map(|(name, service)| unit::Watched::of(spec, name, service).all())
+    spec.services.get_key_value(item).map(|(name, service)| watched::Watched::of(spec, name, service).all())
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

@@ -8,7 +8,7 @@ use muster_proto::{
     spec::{After, Service, ServiceState},
 };
 
-use super::unit::Watched;
+use super::watched::Watched;
 use crate::{
     engine::Key,
     host::{

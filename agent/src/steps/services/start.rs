@@ -15,7 +15,7 @@ use crate::{
         Host,
         systemd::{self, Unit, systemctl},
     },
-    plan::Context,
+    plan::{Context, Plan},
     state::Snapshot,
 };
 
@@ -23,6 +23,12 @@ use crate::{
 const SETTLING: Duration = Duration::from_secs(1);
 /// systemd gives a unit that runs once all the time that it wants.
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
+
+pub fn plan_enabling(plan: &mut Plan, unit: &Unit, enabled: bool) {
+    if unit.state.can_be_enabled && unit.state.enabled != enabled {
+        plan.run(systemctl(if enabled { "enable" } else { "disable" }, &[&unit.id]));
+    }
+}
 
 pub fn start(host: &Host, verb: &str, name: &str) -> Result<()> {
     // A service that is stopped for its socket's sake must not be taken for one that did not stay up.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use muster_proto::{Spec, spec::ServiceState};
 
-use super::{note::Note, unit::plan_enabling};
+use super::{note::Note, start::plan_enabling};
 use crate::{
     host::systemd::{self, UNIT_DIRECTORY, Unit, systemctl},
     plan::Plan,

@@ -1,16 +1,19 @@
-//! One unit of the inventory's: which files it reads, and what it takes to have it running.
+//! One unit of the inventory's: what it takes to have it running.
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_proto::{
-    Spec, UnitName,
-    spec::{After, Service, ServiceState},
+    UnitName,
+    spec::{After, ServiceState},
 };
 
 use super::{
-    note::{self, Note},
-    ready, start, stopped,
+    note::Note,
+    ready, release,
+    start::{self, plan_enabling},
+    stopped,
+    watched::Watched,
 };
 use crate::{
     engine::{Kept, Waiting},
@@ -23,46 +26,13 @@ use crate::{
     steps::{filled, program},
 };
 
-/// The spec's files that the unit reads.
-pub struct Watched<'a> {
-    /// Those that systemd reads for it.
-    own: Vec<&'a str>,
-    restart: Vec<&'a str>,
-    reload: Vec<&'a str>,
-}
-
-impl<'a> Watched<'a> {
-    /// As far as the spec alone can tell.
-    pub fn of(spec: &'a Spec, name: &UnitName, service: &Service) -> Self {
-        let [restart, reload] = [&service.restart_on, &service.reload_on]
-            .map(|paths| program::files_under(spec, &paths.iter().map(|path| path.as_str()).collect::<Vec<_>>()));
-        Self { own: program::files_under(spec, &systemd::paths_of(&name.unit())), restart, reload }
-    }
-
-    /// With the files of the unit's other names.
-    pub fn of_unit(spec: &'a Spec, name: &UnitName, service: &Service, unit: &Unit) -> Self {
-        let paths = unit.names.iter().flat_map(|name| systemd::paths_of(name)).chain(unit.sources.clone());
-        let mut watched = Self::of(spec, name, service);
-        watched.own.extend(program::files_under(spec, &paths.collect::<Vec<_>>()));
-        watched
-    }
-
-    pub fn all(&self) -> Vec<&'a str> {
-        [&self.own[..], &self.restart, &self.reload].concat()
-    }
-
-    fn only_reloads(&self, path: &str) -> bool {
-        self.reload.contains(&path) && !self.restart.contains(&path) && !self.own.contains(&path)
-    }
-}
-
 pub fn plan(plan: &mut Plan, name: &UnitName) -> Result<()> {
     let note = plan.recall::<Note>();
     let mut unit = Unit::find(plan.host, &name.unit())?;
     if let Some(id) = note.as_ref().and_then(|note| note.id.as_ref()).filter(|_| !unit.state.exists) {
         unit = Unit::find(plan.host, id)?;
     }
-    let Some(service) = plan.spec.services.get(name) else { return note::plan_release(plan, &unit, note) };
+    let Some(service) = plan.spec.services.get(name) else { return release::plan(plan, &unit, note) };
     let is_running = service.state == ServiceState::Running;
     if !unit.state.exists {
         ensure!(!is_running, "there is no unit {}; a package or a file has to bring it", name.unit());
@@ -90,12 +60,6 @@ pub fn plan(plan: &mut Plan, name: &UnitName) -> Result<()> {
     }
     plan_enabling(plan, &unit, !service.after.contains(&After::Ready));
     plan_start(plan, &unit, &Watched::of_unit(plan.spec, name, service, &unit), note)
-}
-
-pub fn plan_enabling(plan: &mut Plan, unit: &Unit, enabled: bool) {
-    if unit.state.can_be_enabled && unit.state.enabled != enabled {
-        plan.run(systemctl(if enabled { "enable" } else { "disable" }, &[&unit.id]));
-    }
 }
 
 fn plan_unmasking(plan: &mut Plan, id: &str, mut note: Note) -> Result<()> {

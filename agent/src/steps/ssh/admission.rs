@@ -2,11 +2,35 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use wildmatch::WildMatch;
 
-use super::daemon::Effective;
-use crate::host::{Command, Host};
+use crate::{
+    host::{Command, Host, sshd::Effective},
+    plan::Context,
+    steps::accounts::admin,
+};
+
+/// sshd's settings for the admin. Fails if the admin could not log in.
+pub fn admin_settings(context: &Context) -> Result<Effective> {
+    let admin = context.desired.spec.admin.as_ref().map(|admin| admin.user.as_str());
+    let effective = Effective::for_login(&context.host, admin.unwrap_or("root"), Ipv4Addr::LOCALHOST.into())?;
+    if let Some(admin) = admin {
+        let groups = context.host.output(&Command::new("id", ["--name", "--groups", "--", admin]))?.stdout;
+        // An account that is yet to be made gets this group.
+        let groups: Vec<_> = if groups.is_empty() { vec![admin::GROUP] } else { groups.split_whitespace().collect() };
+        if let Some(keyword) = obstacle(&effective, admin, &groups) {
+            bail!("sshd's {keyword} would lock {admin} out");
+        }
+        let keys = context.desired.spec.admin.iter().flat_map(|admin| &admin.ssh_keys).map(|key| key.as_str());
+        let mut own = keys.filter(|key| !key.ends_with(" muster-deploy"));
+        ensure!(
+            own.any(|key| accepts_key(&effective, key)),
+            "sshd's PubkeyAcceptedAlgorithms would lock {admin} out: it takes none of the types in `admin.ssh_keys`"
+        );
+    }
+    Ok(effective)
+}
 
 /// The keyword that keeps the user out. Where the operator calls from is not known, so a rule that names a host counts
 /// in the user's favour.

@@ -16,10 +16,10 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use muster_proto::v1::StepState;
 
-use super::{admission, daemon, key_path};
+use super::{admission, key_path};
 use crate::{
     engine::{Outcome, Waiting},
-    host::{Command, Host},
+    host::{Command, Host, sshd},
     plan::{Context, Plan},
     steps::fingerprint,
 };
@@ -61,7 +61,7 @@ fn prove(context: &Context) -> Result<Proof> {
     let (host, Some(admin)) = (&context.host, &context.desired.spec.admin) else {
         return Ok(Proof::Impossible("there is no admin"));
     };
-    let Some(address) = daemon::addresses(host)?.into_iter().min_by_key(|address| address.is_ipv6()) else {
+    let Some(address) = sshd::addresses(host)?.into_iter().min_by_key(|address| address.is_ipv6()) else {
         return Ok(Proof::Impossible("sshd is turned off"));
     };
     if host.exists("/run/nologin") {
@@ -70,7 +70,7 @@ fn prove(context: &Context) -> Result<Proof> {
     let loopback: IpAddr = if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
     let target = if address.ip().is_unspecified() { loopback } else { address.ip() };
     // This also judges the admin's own keys, which the login cannot use.
-    let settings = daemon::Effective::read(context)?;
+    let settings = admission::admin_settings(context)?;
     let mut host_keys = Vec::new();
     for path in context.desired.assignment().host_keys.iter().map(key_path) {
         host_keys.push((host.read_text(&format!("{path}.pub"))?, path));

@@ -11,10 +11,12 @@ use std::net::Ipv4Addr;
 use anyhow::{Result, ensure};
 use muster_proto::{Spec, StepName, spec::Admin, v1::HostKey};
 
-use self::daemon::{Effective, Setting};
 use super::{Step, accounts::admin, firewall::ufw, one_item_if, package_unless_present};
 use crate::{
-    host::{Access, attribute},
+    host::{
+        Access, attribute,
+        sshd::{Effective, Setting},
+    },
     plan::{Block, Context, DISPLACED, Plan, Position, Undo, parent},
 };
 
@@ -46,7 +48,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     let changed = plan.finish_files()?;
 
     plan.guard(|context| {
-        let effective = Effective::read(context)?;
+        let effective = admission::admin_settings(context)?;
         effective.verify(&settings(context))?;
         verify_for_users(context)?;
         trust::verify(context)
@@ -82,12 +84,12 @@ fn verify_for_users(context: &Context) -> Result<()> {
 
 /// For a file of the inventory's that sshd reads. It may not override what held before.
 pub fn plan_tested_change(plan: &mut Plan) -> Result<()> {
-    let before = Effective::read(plan.context).ok();
+    let before = admission::admin_settings(plan.context).ok();
     let mut held = settings(plan.context);
     held.retain(|setting| before.as_ref().is_some_and(|before| before.verify(std::slice::from_ref(setting)).is_ok()));
     let held_for_users = verify_for_users(plan.context).is_ok();
     plan.guard(move |context| {
-        Effective::read(context)?.verify(&held)?;
+        admission::admin_settings(context)?.verify(&held)?;
         if held_for_users { verify_for_users(context) } else { Ok(()) }
     });
     daemon::plan_restart(plan, None, false)

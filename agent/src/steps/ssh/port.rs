@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 
-use super::daemon;
 use crate::{
-    host::{selinux, systemd::UNIT_DIRECTORY},
+    host::{selinux, sshd, systemd::UNIT_DIRECTORY},
     plan::{Context, Plan},
     steps::firewall::{
         firewalld,
-        others::{self, Opening},
+        opening::{self, Opening},
         ufw,
     },
 };
@@ -37,9 +36,9 @@ pub fn plan(plan: &mut Plan) -> Result<Move> {
     let Some(port) = port else { return Ok(planned) };
 
     // Where sshd is on the port already, the site has chosen who may reach it.
-    let moves = !daemon::ports(plan.host).is_ok_and(|ports| ports.contains(&port));
+    let moves = !sshd::ports(plan.host).is_ok_and(|ports| ports.contains(&port));
     if firewalld::is_installed(plan.host) && (moves || has_policy) {
-        firewalld::plan_files(plan, POLICY, &[Opening { ports: [others::tcp(port)?].into(), from: None }])?;
+        firewalld::plan_files(plan, POLICY, &[Opening { ports: [opening::tcp(port)?].into(), from: None }])?;
         planned.reloads_firewalld = firewalld::lacks(plan.host, POLICY, &format!("--query-port={port}/tcp"))?;
     }
     if in_ufw && moves && !added.iter().any(|(other, _)| *other == port) {
@@ -51,7 +50,7 @@ pub fn plan(plan: &mut Plan) -> Result<Move> {
         });
         plan.remember(Some(port.to_string()));
     }
-    if let Some(socket) = daemon::Units::find(plan.host)?.socket {
+    if let Some(socket) = sshd::Units::find(plan.host)?.socket {
         let text = format!("[Socket]\nListenStream=\nListenStream={port}\nBindIPv6Only=both\n");
         plan.config_unkept(&format!("{UNIT_DIRECTORY}/{socket}.d/muster.conf"), &text)?;
     }
@@ -59,5 +58,5 @@ pub fn plan(plan: &mut Plan) -> Result<Move> {
 }
 
 fn has_moved(plan: &Plan) -> bool {
-    daemon::ports(plan.host).is_ok_and(|ports| ports.iter().any(|port| *port != LABELLED_ALREADY))
+    sshd::ports(plan.host).is_ok_and(|ports| ports.iter().any(|port| *port != LABELLED_ALREADY))
 }

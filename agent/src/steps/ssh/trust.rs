@@ -3,9 +3,8 @@
 use anyhow::{Result, anyhow};
 use muster_proto::{Spec, nodeset};
 
-use super::daemon::Effective;
 use crate::{
-    host::{Access, Family, users},
+    host::{Access, Family, sshd::Effective, users},
     plan::{Block, Context, Plan, Position},
     steps::joined,
 };

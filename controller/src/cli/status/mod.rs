@@ -1,7 +1,5 @@
 //! `muster status`.
 
-pub mod groups;
-pub mod notices;
 mod picture;
 #[cfg(test)]
 mod tests;
@@ -11,31 +9,35 @@ use std::ops::ControlFlow;
 use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use muster_proto::v1::{ClusterStatus, Selection, StatusRequest};
-pub use picture::{Picture, abbreviated};
 
 use super::{
     Output, Target,
-    arguments::SomeNodes,
-    output,
     screen::{BAD, Redrawn, Screen},
-    watch::{self, News},
+    values::SomeNodes,
 };
-use crate::failure::bad_input;
+use crate::{
+    client::watch::{self, News},
+    console,
+    failure::bad_input,
+    summary::{groups, notices},
+};
+
+pub use picture::Picture;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     nodes: SomeNodes,
-    /// Only nodes that have one of these roles
+    /// Show only nodes that have one of these roles
     #[arg(long, value_name = "ROLE", value_delimiter = ',')]
     role: Vec<String>,
-    /// Only nodes in one of these states
+    /// Show only nodes in one of these states
     #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = PossibleValuesParser::new(filters()))]
     only: Vec<String>,
-    /// List every cause and every name, however long that gets
+    /// List every cause and every node, without shortening
     #[arg(long)]
     all: bool,
-    /// Keep it up to date, until interrupted
+    /// Keep the display up to date until interrupted
     #[arg(short, long)]
     watch: bool,
 }
@@ -78,7 +80,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     }
     let status = narrow(target.call(async |client| client.get_status(request).await).await?);
     output.result(&status, || Picture { screen: Screen::stdout(), shows_all: all }.whole(&status))?;
-    notices::caveat(&status).into_iter().for_each(output::note);
+    notices::caveat(&status).into_iter().for_each(console::note);
     Ok(())
 }
 
@@ -104,7 +106,7 @@ async fn keep_showing(
             }
             Err(_) => return Ok(ControlFlow::Continue(())),
         };
-        let is_read = redrawn.update(screen, text).map_or(Ok(true), output::deliver)?;
+        let is_read = redrawn.update(screen, text).map_or(Ok(true), console::deliver)?;
         Ok(if is_read { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     };
     watch::watch(target, request, show).await

@@ -1,17 +1,18 @@
 //! A status as text that fits a screen.
 
 use muster_proto::{
-    plain_text,
+    nodeset, plain_text,
     v1::{ClusterStatus, NodeState, NodeStatus},
 };
 
-use super::{
-    groups::{self, Group},
-    notices::notices,
-};
 use crate::{
     cli::screen::{BOLD, FAINT, PLAIN, Screen, node_style},
-    nodeset, words,
+    summary::{
+        abbreviated,
+        groups::{self, Group},
+        notices::notices,
+    },
+    words,
 };
 
 const WIDEST_NODESET: usize = 48;
@@ -125,16 +126,6 @@ impl Picture {
         let kept = lines[..LINES_OF_A_CAUSE].join(" ");
         plain_text(&kept, kept.chars().count() - 1)
     }
-}
-
-/// Ends at a whole number where it can, so that no name seems to be there which is not.
-pub fn abbreviated(set: &str, width: usize) -> String {
-    if set.len() <= width {
-        return set.to_owned();
-    }
-    let kept = &set[..width - 2];
-    let kept = kept.rfind([',', '[']).map_or(kept, |end| &kept[..=end]);
-    format!("{kept}…{}", if kept.rfind('[') > kept.rfind(']') { "]" } else { "" })
 }
 
 /// What has failed comes before what is merely not there yet.

@@ -1,6 +1,6 @@
 //! Runs statements. Those whose result is not needed go out without waiting, so that a write costs few round trips.
 
-use std::{collections::HashMap, error::Error, future::poll_fn, sync::Arc, task::Poll};
+use std::{collections::HashMap, error::Error, future::poll_fn, pin::Pin, sync::Arc, task::Poll};
 
 use anyhow::Result;
 use bytes::BytesMut;
@@ -9,27 +9,27 @@ use tokio_postgres::{
     types::{FromSql, IsNull, ToSql, Type, to_sql_checked},
 };
 
-use super::{Server, link::Link};
-use crate::store::{
-    value::{FromRow, Row, Value},
-    writer::Work,
+use super::{Server, session::Session};
+use crate::{
+    store::value::{FromRow, ROWS_IN_PLACE, Row, Value},
+    threads::heavy,
 };
 
 const MAX_UNANSWERED: usize = 256;
 
 pub struct Connection {
-    link: Arc<Link>,
+    session: Arc<Session>,
     prepared: HashMap<String, Statement>,
-    unanswered: Vec<Work<'static, Result<()>>>,
+    unanswered: Vec<Pin<Box<dyn Future<Output = Result<()>> + Send>>>,
 }
 
 impl Connection {
     pub async fn open(server: &Server) -> Result<Self> {
-        Ok(Self { link: server.connect(None).await?.into(), prepared: HashMap::new(), unanswered: Vec::new() })
+        Ok(Self { session: server.connect(None).await?.into(), prepared: HashMap::new(), unanswered: Vec::new() })
     }
 
     pub fn is_closed(&self) -> bool {
-        self.link.client.is_closed()
+        self.session.client.is_closed()
     }
 
     async fn prepare(&mut self, text: &str) -> Result<Statement> {
@@ -37,7 +37,7 @@ impl Connection {
             return Ok(statement.clone());
         }
         self.settle().await?;
-        let statement = self.link.client.prepare(text).await?;
+        let statement = self.session.client.prepare(text).await?;
         self.prepared.insert(text.to_owned(), statement.clone());
         Ok(statement)
     }
@@ -53,7 +53,7 @@ impl Connection {
 
     pub async fn script(&mut self, statements: &str) -> Result<()> {
         self.settle().await?;
-        Ok(self.link.client.batch_execute(statements).await?)
+        Ok(self.session.client.batch_execute(statements).await?)
     }
 
     /// Its failure shows in a later call.
@@ -61,8 +61,8 @@ impl Connection {
         if self.unanswered.len() >= MAX_UNANSWERED {
             self.settle().await?;
         }
-        let (statement, link) = (self.prepare(text).await?, self.link.clone());
-        let mut answer = Box::pin(async move { Ok(link.client.execute_raw(&statement, values).await.map(drop)?) });
+        let (statement, session) = (self.prepare(text).await?, self.session.clone());
+        let mut answer = Box::pin(async move { Ok(session.client.execute_raw(&statement, values).await.map(drop)?) });
         // The client sends each request at its first poll, in that order.
         match poll_fn(|context| Poll::Ready(answer.as_mut().poll(context))).await {
             Poll::Ready(outcome) => return outcome,
@@ -72,21 +72,24 @@ impl Connection {
     }
 
     pub async fn change(&mut self, text: &str, values: Vec<Value>) -> Result<bool> {
-        let (statement, link) = (self.prepare(text).await?, self.link.clone());
-        let (earlier, count) = tokio::join!(self.settle(), link.client.execute_raw(&statement, values));
+        let (statement, session) = (self.prepare(text).await?, self.session.clone());
+        let (earlier, count) = tokio::join!(self.settle(), session.client.execute_raw(&statement, values));
         earlier.and_then(|()| Ok(count? > 0))
     }
 
     pub async fn select<T: FromRow>(&mut self, text: &str, values: Vec<Value>) -> Result<Vec<T>> {
-        let (statement, link) = (self.prepare(text).await?, self.link.clone());
+        let (statement, session) = (self.prepare(text).await?, self.session.clone());
         let values: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).collect();
-        let (earlier, rows) = tokio::join!(self.settle(), link.client.query(&statement, &values));
+        let (earlier, rows) = tokio::join!(self.settle(), session.client.query(&statement, &values));
         earlier?;
         let read = |row: tokio_postgres::Row| {
             let columns = (0..row.len()).map(|index| row.try_get(index)).collect::<Result<Vec<Value>, _>>()?;
             Row(columns.into_iter()).take()
         };
-        rows?.into_iter().map(read).collect()
+        let rows = rows?;
+        let is_long = rows.len() > ROWS_IN_PLACE;
+        let read_all = || rows.into_iter().map(read).collect();
+        if is_long { heavy(read_all) } else { read_all() }
     }
 }
 

@@ -37,10 +37,10 @@ impl Feed {
     /// It hears all that commits from now on.
     pub async fn open(server: &Server, controller: u32) -> Result<Self> {
         let (sender, notices) = mpsc::unbounded_channel();
-        let link = server.connect(Some(sender)).await?;
-        link.client.batch_execute("LISTEN muster").await?;
+        let session = server.connect(Some(sender)).await?;
+        session.client.batch_execute("LISTEN muster").await?;
         // The lock is shared, since the server may not have noticed yet that this controller's last session is dead.
-        let lease = Lease::keep(link, &format!("SELECT pg_advisory_lock_shared(1836413813, {controller})")).await?;
+        let lease = Lease::keep(session, &format!("SELECT pg_advisory_lock_shared(1836413813, {controller})")).await?;
         Ok(Self { controller, lease, notices, partial: Vec::new() })
     }
 
@@ -71,12 +71,12 @@ impl Feed {
 
     pub async fn tell(&self, items: Vec<Item>) -> Result<()> {
         let parts = in_parts(self.controller, items);
-        self.unless_lost(self.lease.link.client.execute(NOTIFY, &[&parts])).await.map(drop)
+        self.unless_lost(self.lease.session.client.execute(NOTIFY, &[&parts])).await.map(drop)
     }
 
     /// The controllers that are serving now, this one included.
     pub async fn members(&self) -> Result<Vec<u32>> {
-        let rows = self.unless_lost(self.lease.link.client.query(MEMBERS, &[])).await?;
+        let rows = self.unless_lost(self.lease.session.client.query(MEMBERS, &[])).await?;
         rows.iter().map(|row| Ok(row.try_get::<_, i64>(0)?.try_into()?)).collect()
     }
 

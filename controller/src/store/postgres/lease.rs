@@ -9,7 +9,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Server, link::Link};
+use super::{Server, session::Session};
 
 /// Held by each transaction that writes.
 pub const WRITE_LOCK: &str = "SELECT pg_advisory_xact_lock(1836413812, 0)";
@@ -18,48 +18,48 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
-pub enum Duty {
+pub enum AdvisoryLock {
     /// The background work that one controller does for all.
-    Chores,
+    Leader,
     /// An operator's change.
     Change,
     /// A login to the directory.
-    Bind,
+    DirectoryLogin,
     /// Any number may prepare computer accounts, but none while they are being disabled.
     PrepareAccount,
     DisableAccounts,
 }
 
 pub struct Lease {
-    pub(super) link: Arc<Link>,
+    pub(super) session: Arc<Session>,
     beating: watch::Receiver<()>,
     heart: AbortHandle,
 }
 
 impl Lease {
     /// Waits for its turn.
-    pub async fn take(server: &Server, duty: Duty) -> Result<Self> {
-        let link = server.connect(None).await?;
-        let lock = match duty {
-            Duty::Chores => {
+    pub async fn take(server: &Server, kind: AdvisoryLock) -> Result<Self> {
+        let session = server.connect(None).await?;
+        let lock = match kind {
+            AdvisoryLock::Leader => {
                 // A statement that waited for days would keep the server from vacuuming.
-                while !link.client.query_one("SELECT pg_try_advisory_lock(1836413812, 1)", &[]).await?.try_get(0)? {
+                while !session.client.query_one("SELECT pg_try_advisory_lock(1836413812, 1)", &[]).await?.try_get(0)? {
                     sleep(HEARTBEAT).await;
                 }
                 ""
             }
-            Duty::Change => "SELECT pg_advisory_lock(1836413812, 2)",
-            Duty::Bind => "SELECT pg_advisory_lock(1836413812, 3)",
-            Duty::PrepareAccount => "SELECT pg_advisory_lock_shared(1836413812, 4)",
-            Duty::DisableAccounts => "SELECT pg_advisory_lock(1836413812, 4)",
+            AdvisoryLock::Change => "SELECT pg_advisory_lock(1836413812, 2)",
+            AdvisoryLock::DirectoryLogin => "SELECT pg_advisory_lock(1836413812, 3)",
+            AdvisoryLock::PrepareAccount => "SELECT pg_advisory_lock_shared(1836413812, 4)",
+            AdvisoryLock::DisableAccounts => "SELECT pg_advisory_lock(1836413812, 4)",
         };
-        Self::keep(link, lock).await
+        Self::keep(session, lock).await
     }
 
-    pub(super) async fn keep(link: Link, lock: &str) -> Result<Self> {
-        link.client.batch_execute(&format!("SET idle_session_timeout = '15s'; {lock}")).await?;
-        let (link, (beats, beating)) = (Arc::new(link), watch::channel(()));
-        let kept = link.clone();
+    pub(super) async fn keep(session: Session, lock: &str) -> Result<Self> {
+        session.client.batch_execute(&format!("SET idle_session_timeout = '15s'; {lock}")).await?;
+        let (session, (beats, beating)) = (Arc::new(session), watch::channel(()));
+        let kept = session.clone();
         let heart = tokio::spawn(async move {
             let _until_it_stops = beats;
             loop {
@@ -69,7 +69,7 @@ impl Lease {
                 }
             }
         });
-        Ok(Self { link, beating, heart: heart.abort_handle() })
+        Ok(Self { session, beating, heart: heart.abort_handle() })
     }
 
     pub async fn lost(&self) {

@@ -4,13 +4,13 @@ mod address;
 mod connection;
 mod feed;
 mod lease;
-mod link;
 mod server;
+mod session;
 mod tls;
 mod verifier;
 
 pub use address::DatabaseUrl;
 pub use connection::Connection;
 pub use feed::{Feed, MEMBERS, NOTIFY, in_parts};
-pub use lease::{Duty, Lease, WRITE_LOCK};
+pub use lease::{AdvisoryLock, Lease, WRITE_LOCK};
 pub use server::Server;

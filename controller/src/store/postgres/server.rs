@@ -6,13 +6,13 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use muster_proto::lock;
 use tokio::time::{sleep, timeout};
 
 use super::{
     DatabaseUrl,
-    link::{Link, Notices, require_own_sessions},
+    session::{Notices, Session, require_own_sessions},
 };
-use crate::sync::lock;
 
 /// How long callers are held, rather than failed, once a database that worked has gone.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -42,7 +42,7 @@ impl Server {
         Self { url, health: Health::Untried.into() }
     }
 
-    pub(super) async fn connect(&self, notices: Option<Notices>) -> Result<Link> {
+    pub(super) async fn connect(&self, notices: Option<Notices>) -> Result<Session> {
         loop {
             // In a long outage, those who queued behind one attempt share its failure.
             if let Health::Down { since, tried, why } = &*lock(&self.health)
@@ -53,9 +53,9 @@ impl Server {
             }
             let attempt = timeout(LOGIN_TIMEOUT, Box::pin(self.log_in(notices.clone()))).await;
             let error = match attempt.unwrap_or_else(|_| Err(anyhow!("it does not answer"))) {
-                Ok(link) => {
+                Ok(session) => {
                     *lock(&self.health) = Health::Up;
-                    return Ok(link);
+                    return Ok(session);
                 }
                 Err(error) => error,
             };
@@ -75,14 +75,14 @@ impl Server {
         }
     }
 
-    async fn log_in(&self, notices: Option<Notices>) -> Result<Link> {
+    async fn log_in(&self, notices: Option<Notices>) -> Result<Session> {
         // A pooler's mode can change while it is away, and then the session that listens is opened again.
         let is_unproven = notices.is_some() || !matches!(*lock(&self.health), Health::Up);
-        let link = Link::open(&self.url, notices).await?;
+        let session = Session::open(&self.url, notices).await?;
         if is_unproven {
-            require_own_sessions(&link, &Link::open(&self.url, None).await?).await?;
+            require_own_sessions(&session, &Session::open(&self.url, None).await?).await?;
         }
-        link.client.batch_execute(SETTINGS).await?;
-        Ok(link)
+        session.client.batch_execute(SETTINGS).await?;
+        Ok(session)
     }
 }

@@ -1,0 +1,47 @@
+//! Frees the names of pool members that have been offline for their pool's `forget_after`.
+
+use anyhow::Result;
+
+use crate::{
+    audit::{Actor, EventKind},
+    core::{Core, View, revocation::record_for},
+    model::NodeRow,
+    store::Ban,
+    threads::heavy,
+};
+
+fn is_due(view: &View, row: &NodeRow) -> bool {
+    let snapshot = view.snapshot();
+    let pool = row.pool.as_deref().and_then(|pool| snapshot.inventory().pools.get(pool));
+    !snapshot.paused
+        && snapshot.unreadable.is_none()
+        && pool.zip(view.presence.absence(row)).is_some_and(|(pool, absence)| absence >= pool.forget_after)
+}
+
+/// The key is not banned: a machine that was only asleep enrols again, under whatever name is free.
+pub async fn forget_absent_members(core: &Core) -> Result<()> {
+    if core.inventory().pools.is_empty() {
+        return Ok(());
+    }
+    let mut absent = core.read().await?.pool_members().await?;
+    heavy(|| absent.retain(|row| is_due(core, row)));
+    if absent.is_empty() {
+        return Ok(());
+    }
+    let view = core.view.clone();
+    let write = core.commit(move |db| {
+        Box::pin(async move {
+            let (mut freed, now) = (Vec::new(), db.now());
+            for NodeRow { name, .. } in absent {
+                if let Some(mut row) = db.node(&name).await?.filter(|row| is_due(&view, row)) {
+                    db.queue_disable(&name).await?;
+                    db.release(&mut row, Ban::Nothing, now).await?;
+                    db.put_node(&row).await?;
+                    freed.push(name);
+                }
+            }
+            record_for(db, &Actor::Controller, EventKind::Forget, &freed, "offline for `forget_after`").await
+        })
+    });
+    write.await
+}

@@ -1,0 +1,62 @@
+//! Reads a snapshot from the store.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use muster_inventory::{Inventory, Source};
+use muster_proto::NodeName;
+
+use super::keys::Keys;
+use crate::{
+    model::{NodeRow, ReadInventory, RolloutRow, Snapshot, StoredState, selection::fold},
+    store::{Db, Reader},
+    threads::heavy,
+};
+
+pub async fn load(store: &Reader, keys: &Keys, before: Option<&Snapshot>) -> Result<Snapshot> {
+    let mut db = store.read().await?;
+    // One reading, or a generation could be seen without the rollout that holds it back.
+    let read = async |db: &mut Db| {
+        let (cluster, rollout) = (db.cluster().await?, db.rollout().await?);
+        Ok(StoredState { cluster, rollout, known_nodes: db.known_nodes().await?, stamp: db.stamp().await? })
+    };
+    let stored = db.at_one_instant(read).await?;
+    let cluster = &stored.cluster.name;
+    let current = inventory_of(&mut db, cluster, stored.cluster.generation, before).await?;
+    let mut earlier = Vec::new();
+    for generation in stored.rollout.iter().flat_map(RolloutRow::kept_generations) {
+        earlier.push((generation, inventory_of(&mut db, cluster, generation, before).await?));
+    }
+    drop(db);
+    Ok(heavy(|| Snapshot::new(stored, current, earlier, &keys.deploy_public_key, before)))
+}
+
+async fn inventory_of(
+    db: &mut Db,
+    cluster: &NodeName,
+    generation: u64,
+    before: Option<&Snapshot>,
+) -> Result<ReadInventory> {
+    if let Some(known) = before.and_then(|before| before.inventory_of(generation)) {
+        return Ok(known);
+    }
+    let source = db.source(generation).await.with_context(|| format!("read generation {generation}"))?;
+    let problems = match heavy(|| source.parse()) {
+        Ok(inventory) => return Ok(ReadInventory { inventory, unreadable: None }),
+        Err(problems) => problems,
+    };
+    let first = problems.0.first().map(|it| format!("line {}: {}", it.line, it.message)).unwrap_or_default();
+    let why = format!("this release cannot read the inventory of generation {generation} ({first})");
+    Ok(ReadInventory { inventory: remains(&source, cluster, &db.nodes().await?)?, unreadable: Some(why) })
+}
+
+/// Stands for an inventory that cannot be read, so that nodes keep their names and another can be applied.
+fn remains(source: &Source, cluster: &NodeName, rows: &[NodeRow]) -> Result<Inventory> {
+    let has_all =
+        |part: &Inventory| part.cluster == *cluster && rows.iter().all(|row| part.node(row.name.as_str()).is_some());
+    if let Some(part) = source.parse_in_part().filter(has_all) {
+        return Ok(part);
+    }
+    let names = serde_json::json!({"cluster": cluster, "nodes": {fold(rows.iter().map(|row| &row.name)): {}}});
+    Source::new(String::new(), names.to_string(), BTreeMap::new()).parse_in_part().context("list the stored nodes")
+}

@@ -1,0 +1,91 @@
+//! Copies the whole state, proves that a copy opens, and judges whether it may take the place of an earlier one.
+
+use std::{fs, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+
+use crate::{
+    audit::AuditEvent,
+    core::{Core, Keys},
+    failure::{bad_input, refusal},
+    identity::MasterKey,
+    state::{
+        DATABASE, MASTER_KEY, SNAPSHOT,
+        archive::{self, Parts},
+        write_private,
+    },
+    store::Outline,
+    threads::heavy,
+    words,
+};
+
+/// The whole state at one instant, as an archive that holds its key in the clear. That is the key in memory, which is
+/// known to open the database.
+pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<Vec<u8>> {
+    core.key_file.repair(&core.keys.master);
+    core.record(event).await?;
+    let core = core.clone();
+    let task = async move {
+        let _alone = core.between_changes().await;
+        let (copy, taken_at) = (core.directory.join(SNAPSHOT), core.clock.now());
+        let _ = fs::remove_file(&copy);
+        write_private(&copy, &[])?;
+        // SQLite copies in one call that does not yield.
+        let copied = heavy(|| tokio::runtime::Handle::current().block_on(core.store.copy_to(&copy)));
+        heavy(|| {
+            let database = copied.and_then(|()| Ok(fs::read(&copy)?));
+            fs::remove_file(&copy)?;
+            archive::pack(&[(MASTER_KEY, core.keys.master.expose()), (DATABASE, &database?)], taken_at)
+        })
+    };
+    tokio::spawn(task).await?.context("copy the state")
+}
+
+/// An archive whose database is sound, and whose key opens the cluster's keys.
+pub struct CheckedArchive {
+    outline: Outline,
+    /// Unlike the name, no other cluster has it.
+    root_certificate: Vec<u8>,
+    taken_at: i64,
+}
+
+impl CheckedArchive {
+    /// It reads no inventory, so any release can judge another's archive. The key does not touch the disk.
+    pub async fn open(archive: &[u8]) -> Result<Self> {
+        let Parts { master_key, database, taken_at } = Parts::read(archive)?;
+        let scratch = tempfile::Builder::new().prefix("muster-backup.").tempdir()?;
+        let copy = scratch.path().join(DATABASE);
+        write_private(&copy, &database)?;
+        let outline = Outline::read(&copy).await.context("read its database")?;
+        let master_key = MasterKey::new(&master_key).with_context(|| format!("read its {MASTER_KEY}"))?;
+        let keys = Keys::open(master_key, &outline.sealed_keys)?;
+        Ok(Self { outline, root_certificate: keys.root.certificate().to_vec(), taken_at })
+    }
+
+    /// Set if it is of the copy that `deploy` left behind.
+    pub fn moved_to(&self) -> Option<&str> {
+        self.outline.moved_to.as_deref()
+    }
+
+    /// Fails unless this is a later state of the cluster that `earlier` holds.
+    pub fn require_successor_of(&self, earlier: &Self, file: &str) -> Result<()> {
+        let (ours, theirs) = (&self.outline, &earlier.outline);
+        if self.root_certificate != earlier.root_certificate {
+            let which = if ours.name == theirs.name { "also called" } else { "called" };
+            bail!(bad_input(format!(
+                "{file} is a backup of another cluster, {which} {}; choose another name",
+                theirs.name
+            )));
+        }
+        // Each backup is in the audit log of every state that descends from it.
+        let remembers = |backup: &(u64, i64)| backup.0 < ours.first_event_id || ours.backups.contains(backup);
+        if ours.generation < theirs.generation || !theirs.backups.last().is_none_or(remembers) {
+            bail!(refusal(format!(
+                "{file} holds history that this state lacks, up to generation {} at {}; choose another name",
+                theirs.generation,
+                words::timestamp(earlier.taken_at)
+            )));
+        }
+        Ok(())
+    }
+}

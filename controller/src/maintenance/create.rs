@@ -1,0 +1,61 @@
+//! Fills an empty directory: with a new cluster, or with one that was copied elsewhere.
+
+use std::path::Path;
+
+use anyhow::Result;
+use muster_inventory::Inventory;
+use muster_proto::v1::{ApplyReply, ApplyRequest};
+
+use crate::{
+    audit::{Actor, EventKind},
+    changes::apply::apply,
+    clock::Clock,
+    core::{Core, Keys, open_files},
+    failure::bad_input,
+    identity::{MasterKey, random_bytes},
+    model::ClusterRow,
+    state::{DATABASE, MASTER_KEY, archive::Parts, write_private},
+    words,
+};
+
+pub async fn create(directory: &Path, inventory: Inventory, first: ApplyRequest) -> Result<ApplyReply> {
+    write_private(&directory.join(MASTER_KEY), &random_bytes(MasterKey::BYTES)?)?;
+    write_private(&directory.join(DATABASE), &[])?;
+    let (store, master_key) = open_files(directory, &Clock::default()).await?;
+    let name = inventory.cluster.clone();
+    let (keys, sealed) = Keys::generate(master_key, &name)?;
+    let core = Core::before_first_apply(directory, store, keys, inventory)?;
+    core.commit(move |db| Box::pin(async move { db.create_cluster(&name, &sealed).await })).await?;
+    let reply = apply(&core, Actor::here(), first).await?;
+    core.store.checkpoint().await?;
+    core.close().await;
+    Ok(reply)
+}
+
+/// Unpacks an archive and proves that it opens. A backup leaves the controller paused. Also returns when it was made.
+pub async fn receive(directory: &Path, archive: &[u8], is_backup: bool) -> Result<(ClusterRow, i64)> {
+    let parts = Parts::read(archive).map_err(|error| bad_input(format!("{error:#}")))?;
+    parts.write_to(directory)?;
+    let taken_at = parts.taken_at;
+    let (store, master_key) = open_files(directory, &Clock::default()).await?;
+    Keys::load(master_key, &store.reader).await?;
+    // Nothing has this store in memory, so its effects need no applying.
+    let write = store.writer.write(
+        move |db| {
+            Box::pin(async move {
+                if is_backup {
+                    let (now, detail) = (db.now(), format!("from a backup of {}", words::timestamp(taken_at)));
+                    db.mark_restored(taken_at, now).await?;
+                    db.record(&Actor::here().event(EventKind::Restore, "", detail)).await?;
+                }
+                db.set_move(None).await?;
+                db.cluster().await
+            })
+        },
+        |_| (),
+    );
+    let (cluster, ()) = write.await?;
+    store.reader.checkpoint().await?;
+    store.close().await;
+    Ok((cluster, taken_at))
+}

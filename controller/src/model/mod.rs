@@ -1,0 +1,17 @@
+//! The controller's data, with no I/O: what the store keeps, what a commit causes, and the snapshot that all share.
+
+mod effect;
+mod enrolment;
+mod refusal;
+mod rollout;
+mod roster;
+mod rows;
+pub mod selection;
+mod snapshot;
+
+pub use effect::Effect;
+pub use enrolment::{Denial, Enrolment, Online};
+pub use refusal::{Reason, RefusalRow};
+pub use rollout::{Baseline, RolloutRow, Turn};
+pub use rows::{ClusterRow, GenerationRow, HostKeyRow, Move, NodeRow, ReportRow};
+pub use snapshot::{ReadInventory, Snapshot, StoredState};

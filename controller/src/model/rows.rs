@@ -1,0 +1,81 @@
+//! Rows of the store. `store/migrations` describes their columns.
+
+use std::net::IpAddr;
+
+use muster_proto::{NodeName, v1::Report};
+
+use super::Enrolment;
+
+#[derive(Clone)]
+pub struct ClusterRow {
+    pub name: NodeName,
+    pub sealed_keys: Vec<u8>,
+    pub generation: u64,
+    pub paused: bool,
+    /// The time that the last restore lost: from the backup to the restore.
+    pub lost_time: Option<(i64, i64)>,
+    pub moved: Option<Move>,
+    pub rejected_account: Option<Vec<u8>>,
+    pub secrets_in_doubt: bool,
+}
+
+#[derive(Default)]
+pub struct GenerationRow {
+    pub number: u64,
+    pub applied_at: i64,
+    pub note: String,
+    /// Its waves have not reached every node.
+    pub is_partial: bool,
+    /// The earlier one whose inventory it has.
+    pub repeats: Option<u64>,
+}
+
+/// Where `deploy` is taking, or has taken, the controller.
+#[derive(Debug, Clone)]
+pub struct Move {
+    pub node: String,
+    pub is_done: bool,
+}
+
+#[derive(Clone)]
+pub struct NodeRow {
+    pub name: NodeName,
+    pub pool: Option<String>,
+    pub position: i64,
+    pub seed: Vec<u8>,
+    pub enrolment: Enrolment,
+    pub key_changed_at: i64,
+    pub enrolled_at: Option<i64>,
+    pub address: Option<IpAddr>,
+    pub revision: u64,
+}
+
+impl NodeRow {
+    /// A row for a name that no machine has had.
+    pub fn new(name: NodeName, seed: Vec<u8>, armed_at: Option<i64>) -> Self {
+        let enrolment = Enrolment { armed_at, ..Enrolment::default() };
+        Self {
+            name,
+            pool: None,
+            position: 0,
+            seed,
+            enrolment,
+            key_changed_at: 0,
+            enrolled_at: None,
+            address: None,
+            revision: 0,
+        }
+    }
+}
+
+pub struct HostKeyRow {
+    pub owner: String,
+    pub seed: Vec<u8>,
+    pub sealed_rsa: Option<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ReportRow {
+    pub report: Report,
+    pub reported_at: i64,
+}

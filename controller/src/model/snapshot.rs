@@ -1,0 +1,162 @@
+//! What every stream and query shares: the current inventory, and what is known of its nodes, as the store had them at
+//! one instant.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, anyhow};
+use muster_inventory::{Inventory, KnownNodes, Node, Resolved, Resolver, digest, user_data::add_deploy_key};
+use muster_proto::{
+    NodeName,
+    v1::{Roster, Stamp},
+};
+use prost::Message;
+
+use super::{ClusterRow, Move, RolloutRow, roster::SharedRoster, selection::fold};
+
+/// Every update carries it.
+const LONGEST_STAMPED_SET: usize = 2000;
+
+/// The marks of specs that were rendered only to judge a report, each with the node's own address.
+type SpecMarks = Mutex<HashMap<NodeName, (Option<IpAddr>, u64)>>;
+
+pub struct StoredState {
+    pub cluster: ClusterRow,
+    pub rollout: Option<RolloutRow>,
+    pub known_nodes: KnownNodes,
+    pub stamp: Stamp,
+}
+
+#[derive(Clone)]
+pub struct ReadInventory {
+    pub inventory: Inventory,
+    /// Why this release refuses the stored inventory. `inventory` is then only a part of it.
+    pub unreadable: Option<String>,
+}
+
+pub struct Snapshot {
+    pub generation: u64,
+    pub paused: bool,
+    /// The time that the last restore lost: from the backup to the restore.
+    pub lost_time: Option<(i64, i64)>,
+    pub moved: Option<Move>,
+    pub secrets_in_doubt: bool,
+    pub stamp: Stamp,
+    pub resolver: Resolver,
+    pub unreadable: Option<String>,
+    pub roster: SharedRoster,
+    /// Leaves out pool members' addresses, which no spec but their own can read. Empty if nothing else is known.
+    pub known_nodes_digest: Vec<u8>,
+    pub spec_marks: Arc<SpecMarks>,
+    pub rollout: Option<RolloutRow>,
+    deploy_key: String,
+    /// The generations that nodes keep until their waves.
+    earlier: BTreeMap<u64, Self>,
+}
+
+impl Snapshot {
+    /// `earlier` has the generations that the rollout keeps. `before` is the snapshot that this one replaces.
+    pub fn new(
+        StoredState { cluster, rollout, known_nodes, stamp }: StoredState,
+        current: ReadInventory,
+        earlier: Vec<(u64, ReadInventory)>,
+        deploy_key: &str,
+        before: Option<&Self>,
+    ) -> Self {
+        let keep = |(generation, old): (u64, ReadInventory)| {
+            // A node that has left the inventory loses its access at once, whatever the wave.
+            let mut known_nodes = known_nodes.clone();
+            let gone = old.inventory.nodes.iter().filter(|node| current.inventory.node(node.name.as_str()).is_none());
+            known_nodes.revoked.extend(gone.map(|node| node.name.clone()));
+            (generation, Self::of_generation(generation, old, known_nodes, deploy_key))
+        };
+        let earlier = earlier.into_iter().map(keep).collect();
+        let revoked = Some(fold(&known_nodes.revoked)).filter(|set| set.len() <= LONGEST_STAMPED_SET);
+        let stamp = Stamp { revoked: revoked.unwrap_or_default(), ..stamp };
+        let ClusterRow { generation, paused, lost_time, moved, secrets_in_doubt, .. } = cluster;
+        let mut new = Self::of_generation(generation, current, known_nodes, deploy_key);
+        let gives_the_same_specs =
+            |old: &&Self| (old.generation, &old.known_nodes_digest) == (generation, &new.known_nodes_digest);
+        if let Some(old) = before.filter(gives_the_same_specs) {
+            new.spec_marks = old.spec_marks.clone();
+        }
+        Self { paused, lost_time, moved, secrets_in_doubt, stamp, rollout, earlier, ..new }
+    }
+
+    pub fn of_generation(generation: u64, read: ReadInventory, known_nodes: KnownNodes, deploy_key: &str) -> Self {
+        let trusted = read.inventory.nodes.iter().filter(|node| !known_nodes.is_revoked(node));
+        let roster = Roster::fold(trusted.clone().filter_map(|node| Some((&node.name, known_nodes.address(node)?))));
+        let learned = trusted.filter(|node| node.pool.is_none() && node.ip.is_none());
+        let learned = learned.filter_map(|node| Some(format!("{} {}", node.name, known_nodes.address(node)?)));
+        let facts: BTreeSet<_> = learned.chain(known_nodes.revoked.iter().map(ToString::to_string)).collect();
+        Self {
+            generation,
+            paused: false,
+            lost_time: None,
+            moved: None,
+            secrets_in_doubt: false,
+            stamp: Stamp::default(),
+            unreadable: read.unreadable,
+            roster: SharedRoster::new(Roster { digest: digest([&roster.encode_to_vec()[..]]), ..roster }),
+            known_nodes_digest: if facts.is_empty() { Vec::new() } else { digest(facts.iter().map(String::as_bytes)) },
+            spec_marks: Arc::default(),
+            rollout: None,
+            deploy_key: deploy_key.to_owned(),
+            earlier: BTreeMap::new(),
+            resolver: Resolver::new(read.inventory, known_nodes.into()),
+        }
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        &self.resolver.inventory
+    }
+
+    pub fn known_nodes(&self) -> &Arc<KnownNodes> {
+        &self.resolver.known_nodes
+    }
+
+    /// Spares the next snapshot from parsing it again.
+    pub fn inventory_of(&self, generation: u64) -> Option<ReadInventory> {
+        let found = if generation == self.generation { self } else { self.earlier.get(&generation)? };
+        Some(ReadInventory { inventory: found.inventory().clone(), unreadable: found.unreadable.clone() })
+    }
+
+    /// The generation, and the wave that it has come to.
+    pub fn progress(&self) -> (u64, Option<u32>) {
+        (self.generation, self.rollout.as_ref().map(|rollout| rollout.wave))
+    }
+
+    /// The generation that a node is given: this one, or the one that it keeps until its wave.
+    pub fn for_node(&self, name: &NodeName) -> &Self {
+        let turn = self.rollout.as_ref().and_then(|rollout| rollout.awaited_turn(name));
+        turn.and_then(|turn| self.earlier.get(&turn.generation)).unwrap_or(self)
+    }
+
+    /// As `for_node`, with the node as that generation has it.
+    pub fn assigned<'a>(&'a self, node: &'a Node) -> (&'a Self, &'a Node) {
+        let snapshot = self.for_node(&node.name);
+        snapshot.inventory().node(node.name.as_str()).map_or((self, node), |node| (snapshot, node))
+    }
+
+    pub fn resolve_assigned(&self, node: &Node) -> Result<Resolved> {
+        let (snapshot, node) = self.assigned(node);
+        snapshot.resolver.resolve(node)
+    }
+
+    /// The spec as it is sent, which on a node that hosts the controller lets the deploy key in.
+    pub fn resolve_to_send(&self, node: &Node) -> Result<Resolved> {
+        let mut resolved = self.resolver.resolve(node)?;
+        if self.inventory().hosts_controller(node) {
+            add_deploy_key(&mut resolved.spec.admin, &self.deploy_key)?;
+        }
+        Ok(resolved)
+    }
+
+    /// Fails for what a part of the inventory would get wrong.
+    pub fn require_readable(&self) -> Result<()> {
+        self.unreadable.as_ref().map_or(Ok(()), |why| Err(anyhow!("{why}; apply one that `muster check` accepts")))
+    }
+}

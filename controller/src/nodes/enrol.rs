@@ -1,0 +1,129 @@
+//! Gives names and certificates to machines that have proved their keys.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail};
+use muster_inventory::Pool;
+use muster_proto::{
+    NodeName,
+    v1::{Credential, EnrolRequest},
+};
+
+use super::{
+    Nodes,
+    callers::{held_row, refuse},
+};
+use crate::{
+    audit::{Actor, EventKind},
+    core::View,
+    failure::refusal,
+    identity::NodeKey,
+    model::{Denial, NodeRow, Snapshot},
+    rules::enrolment::{Attempt, Grant, PoolName, decide, not_in_pool, pool_name, pool_policy},
+    store::{Ban, Db, Transaction},
+};
+
+/// The same for an unknown name, so that a stranger learns nothing.
+const WRONG_TOKEN: &str = "the token is not valid for this name; the user data is outdated, or another cluster's";
+
+/// A machine that has shown the token of a node or a pool.
+struct Applicant {
+    /// The node or the pool.
+    name: NodeName,
+    seed: Vec<u8>,
+    key: NodeKey,
+    hostname: String,
+    source: IpAddr,
+}
+
+pub async fn enrol(nodes: &Nodes, request: EnrolRequest, key: NodeKey, source: IpAddr) -> Result<Credential> {
+    let core = &nodes.core;
+    let name: NodeName = request.name.parse().map_err(|_| refusal(WRONG_TOKEN))?;
+    let seed = core.read().await?.token_seed(&name).await?;
+    let is_known = seed.is_some();
+    let Some(seed) = seed.filter(|seed| core.keys.is_token(&name, seed, &request.token).unwrap_or(false)) else {
+        let detail = if is_known { "a wrong or outdated token" } else { "a name that is not in the inventory" };
+        core.record_stranger(Actor::Machine(source).event(EventKind::Refusal, &name, detail)).await;
+        bail!(refusal(WRONG_TOKEN));
+    };
+    let applicant = Applicant { name: name.clone(), seed, key, hostname: request.hostname, source };
+    let view = core.view.clone();
+    match core.commit(move |db| Box::pin(async move { admit(db, &view, &applicant).await })).await {
+        Ok(node) => credential(nodes, &node, &key),
+        Err(error) => match error.downcast_ref::<Denial>() {
+            Some(denial) => Err(refuse(core, &name, source, denial.into()).await),
+            None => Err(error),
+        },
+    }
+}
+
+pub async fn renew(nodes: &Nodes, name: &str, key: NodeKey) -> Result<Credential> {
+    let mut db = nodes.core.read().await?;
+    let name = name.parse().map_err(|_| refusal("that is not a node's name"))?;
+    // A key that the controller has never seen is told nothing of the name.
+    if db.node_with_key(&key).await?.is_none() && !db.is_banned(&key).await? {
+        bail!(refusal(format!("this machine does not hold the name {name}")));
+    }
+    held_row(&mut db, &name, &key).await?;
+    credential(nodes, &name, &key)
+}
+
+fn credential(nodes: &Nodes, name: &NodeName, key: &NodeKey) -> Result<Credential> {
+    let (core, lifetime) = (&nodes.core, nodes.certificate_lifetime);
+    let certificate = core.keys.root.certify_node(name, key, core.clock.now(), lifetime)?;
+    let roots = vec![core.keys.root.certificate().to_vec()];
+    Ok(Credential { name: name.to_string(), certificate, roots, renew_in_seconds: lifetime.as_secs() / 2 })
+}
+
+/// Runs as one write, so machines that race are judged one after another.
+async fn admit(db: &mut Transaction, view: &View, applicant: &Applicant) -> Result<NodeName> {
+    let Applicant { name, seed, key, source, .. } = applicant;
+    if db.token_seed(name).await?.as_ref() != Some(seed) {
+        bail!(refusal(WRONG_TOKEN));
+    }
+    let snapshot = view.snapshot();
+    snapshot.require_readable()?;
+    let (held, key_is_banned) = (db.node_with_key(key).await?, db.is_banned(key).await?);
+    let (mut row, policy) = match snapshot.inventory().pools.get(name) {
+        Some(_) if key_is_banned => bail!(Denial::Banned),
+        Some(pool) => {
+            let own = held.clone().filter(|row| row.pool.as_deref() == Some(name.as_str()));
+            let row = if let Some(row) = own { row } else { offer(db, &snapshot, pool, applicant).await? };
+            (row, pool_policy(pool))
+        }
+        None => {
+            let known = db.node(name).await?.zip(snapshot.inventory().node(name.as_str()));
+            let (row, node) = known.context("the inventory is being applied")?;
+            (row, snapshot.resolver.access(node).enrol)
+        }
+    };
+    // After a restore, the holder may be a machine that the backup does not know.
+    let holder_is_offline = !snapshot.paused && view.presence.absence(&row).is_some();
+    let attempt = Attempt { key: *key, key_is_banned, source: *source, holder_is_offline, now: db.now() };
+    if decide(&row.enrolment, &policy, &attempt)? != Grant::Repeat {
+        if held.is_some() {
+            bail!(Denial::KeyInUse);
+        }
+        db.release(&mut row, Ban::Key, attempt.now).await?;
+        row.enrolment.key = Some(*key);
+        row.enrolled_at = Some(attempt.now);
+        row.address = snapshot.inventory().node(row.name.as_str()).filter(|node| node.ip.is_none()).map(|_| *source);
+        db.put_node(&row).await?;
+        db.clear_refusal(row.name.as_str()).await?;
+        db.record(&Actor::Machine(*source).event(EventKind::Enrol, &row.name, "")).await?;
+    }
+    // Within the write, since the next machine in the same commit must not find this one offline.
+    view.presence.expect(&row.name);
+    Ok(row.name)
+}
+
+/// The name that a pool would give to a new machine.
+async fn offer(db: &mut Db, snapshot: &Snapshot, pool: &Pool, applicant: &Applicant) -> Result<NodeRow> {
+    Ok(match pool_name(pool, applicant.source, &applicant.hostname, snapshot.paused)? {
+        PoolName::LowestFree => db.lowest_free_name(&pool.name).await?.ok_or(Denial::PoolFull)?,
+        PoolName::Claimed(name) => {
+            let row = db.node(&name).await?.filter(|row| row.pool.as_deref() == Some(pool.name.as_str()));
+            row.ok_or_else(|| not_in_pool(&applicant.hostname))?
+        }
+    })
+}

@@ -1,0 +1,201 @@
+//! One node's stream: updates are pushed down it, and reports come up.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_proto::{
+    lock,
+    v1::{
+        AgentMessage, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Stored, Welcome, agent_message,
+        controller_message::Body,
+    },
+};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::{Stream, StreamExt};
+use tonic::Status;
+
+use super::{
+    Nodes,
+    after_restore::compare_pasts,
+    callers::{Caller, authorise, refuse},
+    reports,
+    updates::Updates,
+};
+use crate::{
+    core::{presence::Live, streams::answers_at},
+    model::Reason,
+    rules::{address::Whereabouts, untrusted},
+};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+const CUT_OFF: &str = "this controller cannot reach its database";
+
+/// Boxed, since a channel sets room aside for 32.
+pub type Outbox = mpsc::Sender<Result<Box<ControllerMessage>, Status>>;
+
+/// A node's place among those online, for as long as this lives.
+pub struct Session {
+    nodes: Arc<Nodes>,
+    caller: Caller,
+    live: Arc<Live>,
+}
+
+struct Conversation<'a> {
+    session: &'a Session,
+    outbox: &'a Outbox,
+    updates: Updates<'a>,
+    /// A report follows them, and shares its commit.
+    facts: Option<Box<Facts>>,
+    whereabouts: Whereabouts,
+    /// Those for whom the node has been asked for its log.
+    log_readers: Vec<oneshot::Sender<Log>>,
+}
+
+impl Session {
+    pub async fn open(nodes: Arc<Nodes>, caller: Caller) -> Result<Self> {
+        let (core, name, key) = (&nodes.core, caller.name(), caller.certificate.key);
+        authorise(core, &caller).await?;
+        let live = match core.presence.host_elsewhere(name, Some(key)) {
+            Some(host) if answers_at(core, host, name).await => None,
+            _ => core.presence.arrive(name, key).await,
+        };
+        let Some(live) = live else {
+            let reason = "a second machine connected with this node's key, while the first still answered";
+            refuse(core, name, caller.address, Reason::Other(reason.into())).await;
+            bail!(Status::already_exists("another machine is connected with this node's key"));
+        };
+        core.status_changed();
+        let session = Self { nodes, caller, live };
+        // A revocation that came in between found no stream to end.
+        authorise(&session.nodes.core, &session.caller).await?;
+        ensure!(!session.nodes.core.peers.is_cut_off(), CUT_OFF);
+        Ok(session)
+    }
+
+    pub async fn run(
+        self,
+        inbox: impl Stream<Item = Result<AgentMessage, Status>> + Unpin,
+        outbox: &Outbox,
+    ) -> Result<()> {
+        tokio::select! {
+            biased;
+            () = self.live.ended.notified() => {
+                ensure!(!self.nodes.core.peers.is_cut_off(), CUT_OFF);
+                authorise(&self.nodes.core, &self.caller).await?;
+                bail!("a newer stream has replaced this one")
+            }
+            () = outbox.closed() => Ok(()),
+            result = self.converse(inbox, outbox) => result,
+        }
+    }
+
+    async fn converse(
+        &self,
+        mut inbox: impl Stream<Item = Result<AgentMessage, Status>> + Unpin,
+        outbox: &Outbox,
+    ) -> Result<()> {
+        let core = &self.nodes.core;
+        let first = tokio::time::timeout(HELLO_TIMEOUT, inbox.try_next()).await.context("no Hello came")??;
+        let Some(agent_message::Body::Hello(hello)) = first.and_then(|message| message.body) else {
+            bail!(Status::invalid_argument("a stream opens with Hello"));
+        };
+        Box::pin(compare_pasts(core, self.caller.name(), &hello)).await?;
+        let mut conversation = Conversation {
+            session: self,
+            outbox,
+            updates: Updates::new(&self.nodes, &self.caller, &self.live, hello),
+            facts: None,
+            whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
+            log_readers: Vec::new(),
+        };
+        let certificate = &self.caller.certificate;
+        let renew_at = certificate.issued_at.midpoint(certificate.expires_at);
+        let renew_in_seconds = (renew_at - core.clock.now()).try_into().unwrap_or(0);
+        let paused = core.snapshot().paused;
+        conversation.send(Body::Welcome(Welcome { time_ms: core.clock.now_ms(), renew_in_seconds, paused })).await?;
+        // Boxed, so that an idle stream does not hold the room that these need.
+        Box::pin(conversation.update()).await?;
+        loop {
+            tokio::select! {
+                message = inbox.try_next() => {
+                    let Some(message) = message? else { return Ok(()) };
+                    Box::pin(conversation.receive(message)).await?;
+                    continue;
+                }
+                () = self.live.woken.notified() => {}
+                () = conversation.updates.news() => {}
+            }
+            if self.live.is_probed() {
+                conversation.send(Body::Ping(Ping {})).await?;
+            }
+            conversation.ask_for_log().await?;
+            Box::pin(conversation.update()).await?;
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.nodes.core.presence.leave(self.caller.name(), &self.live);
+        self.nodes.core.status_changed();
+    }
+}
+
+impl Conversation<'_> {
+    async fn send(&self, body: Body) -> Result<()> {
+        self.outbox.send(Ok(ControllerMessage { body: Some(body) }.into())).await.ok().context("the stream has closed")
+    }
+
+    async fn ask_for_log(&mut self) -> Result<()> {
+        let readers = std::mem::take(&mut *lock(&self.session.live.log_readers));
+        if readers.is_empty() {
+            return Ok(());
+        }
+        self.log_readers.retain(|reader| !reader.is_closed());
+        self.log_readers.extend(readers);
+        self.send(Body::LogRequest(LogRequest {})).await
+    }
+
+    async fn receive(&mut self, message: AgentMessage) -> Result<()> {
+        let Session { nodes, caller, live } = self.session;
+        match message.body {
+            Some(agent_message::Body::Report(mut report)) => {
+                untrusted::clean_report(&mut report);
+                self.check_address(&mut report);
+                let sequence = report.sequence;
+                reports::store(&nodes.core, caller, report, self.facts.take()).await?;
+                nodes.core.presence.note_reported(caller.name(), live);
+                nodes.core.status_changed();
+                self.send(Body::Stored(Stored { sequence })).await?;
+            }
+            Some(agent_message::Body::Facts(mut facts)) => {
+                untrusted::clean_facts(&mut facts);
+                self.whereabouts.note(&facts);
+                self.facts = Some(facts.into());
+            }
+            Some(agent_message::Body::Log(mut log)) => {
+                untrusted::clean_log(&mut log);
+                self.log_readers.drain(..).for_each(|reader| drop(reader.send(log.clone())));
+            }
+            Some(agent_message::Body::Pong(_)) => live.answer_probes(),
+            Some(agent_message::Body::Hello(_)) | None => {}
+        }
+        Ok(())
+    }
+
+    fn check_address(&self, report: &mut Report) {
+        let (snapshot, name) = (self.session.nodes.core.snapshot(), self.session.caller.name());
+        let snapshot = Some(snapshot.for_node(name)).filter(|snapshot| snapshot.generation == report.generation);
+        let node = snapshot.and_then(|snapshot| Some((snapshot, snapshot.inventory().node(name.as_str())?)));
+        report.steps.extend(node.and_then(|(snapshot, node)| self.whereabouts.fault(snapshot, node, report.sandbox)));
+    }
+
+    async fn update(&mut self) -> Result<()> {
+        let update = self.updates.next().await?;
+        self.whereabouts.former = self.updates.stored_address;
+        match update {
+            Some(update) => self.send(Body::Update(update)).await,
+            None => Ok(()),
+        }
+    }
+}

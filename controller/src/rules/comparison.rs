@@ -1,0 +1,118 @@
+//! What a node is sent now, beside what it would be sent under another inventory.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use muster_inventory::{Node, Resolved, Resolver, bad_input};
+use muster_proto::v1::Difference;
+use serde_json::{Value, json};
+
+use super::{host_keys::owner_name, node_diff::NodeDiff};
+use crate::model::Snapshot;
+
+pub struct Version<'a> {
+    pub node: &'a Node,
+    pub resolved: Resolved,
+}
+
+pub struct Comparison<'a> {
+    /// `None` for a spec that cannot be rendered, which the new inventory may repair.
+    pub before: Option<Version<'a>>,
+    pub after: Version<'a>,
+}
+
+impl Version<'_> {
+    /// All that decides its host keys and their certificates, beyond the spec.
+    fn host_keys(&self) -> Value {
+        let policy = &self.resolved.access.host_keys;
+        let owner = owner_name(self.node, policy);
+        json!({"owner": owner, "rsa": policy.rsa, "names": policy.names, "public_ip": self.node.public_ip})
+    }
+
+    fn as_sent(&self) -> Result<Value> {
+        Ok(json!({"spec": serde_json::to_value(&self.resolved.spec)?, "host_keys": self.host_keys()}))
+    }
+}
+
+impl<'a> Comparison<'a> {
+    /// `node` is of `resolver`'s inventory.
+    pub fn new(snapshot: &'a Snapshot, resolver: &Resolver, node: &'a Node) -> Result<Self> {
+        let given = snapshot.inventory().node(node.name.as_str()).map(|old| snapshot.assigned(old));
+        let before =
+            given.and_then(|(given, node)| Some(Version { node, resolved: given.resolver.resolve(node).ok()? }));
+        let resolved = resolver.resolve(node).map_err(|error| bad_input(format!("{error:#}")))?;
+        Ok(Self { before, after: Version { node, resolved } })
+    }
+
+    /// One for each node that stays.
+    pub fn all(
+        snapshot: &'a Snapshot,
+        resolver: &'a Resolver,
+        nodes: &'a NodeDiff,
+    ) -> impl Iterator<Item = Result<Self>> {
+        let kept = resolver.inventory.nodes.iter().filter(|node| nodes.kept.contains(&node.name));
+        kept.map(|node| Self::new(snapshot, resolver, node))
+    }
+
+    /// Whether the machine would have anything to do. Roles, variables and enrolment rules do not reach it.
+    pub fn changes_machine(&self) -> bool {
+        self.before.as_ref().is_none_or(|before| {
+            before.resolved.spec != self.after.resolved.spec || before.host_keys() != self.after.host_keys()
+        })
+    }
+
+    /// Which of the values that it is sent would change.
+    pub fn changed_values(&self) -> Result<Vec<Difference>> {
+        if !self.changes_machine() {
+            return Ok(Vec::new());
+        }
+        let before = self.before.as_ref().map(Version::as_sent).transpose()?.unwrap_or_default();
+        Ok(differences(&before, &self.after.as_sent()?))
+    }
+}
+
+/// One for each value that differs. A map that comes or goes is listed by its values, unless it has none.
+pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
+    fn walk(before: &Value, after: &Value, path: &mut Vec<String>, found: &mut Vec<Difference>) {
+        if before == after {
+            return;
+        }
+        let sides = [before, after];
+        let keys: BTreeSet<_> = sides.iter().filter_map(|side| side.as_object()).flat_map(|map| map.keys()).collect();
+        if keys.is_empty() || sides.iter().any(|side| !side.is_object() && !side.is_null()) {
+            let text = |value: &Value| {
+                (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), Into::into))
+            };
+            return found.push(Difference { path: path.clone(), before: text(before), after: text(after) });
+        }
+        for key in keys {
+            path.push(key.clone());
+            walk(&before[key], &after[key], path, found);
+            path.pop();
+        }
+    }
+    let mut found = Vec::new();
+    walk(before, after, &mut Vec::new(), &mut found);
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::testing::{inventory, snapshot};
+
+    #[test]
+    fn only_what_reaches_the_machine_counts_as_a_change() {
+        let with = |config: &str| format!("vars: {{v: 1}}\nnodes: {{n1: {{config: {{{config}}}}}}}");
+        let before = snapshot(&with(""));
+        let changed = |config: &str| {
+            let resolver = Resolver::new(inventory(&with(config)), Default::default());
+            let comparison = Comparison::new(&before, &resolver, &resolver.inventory.nodes[0]).unwrap();
+            let paths = comparison.changed_values().unwrap().into_iter().map(|it| it.path.join(" "));
+            (comparison.changes_machine(), paths.collect::<Vec<_>>())
+        };
+        assert_eq!(changed("vars: {v: 2}, enrol: {expires: 1h}"), (false, vec![]));
+        assert_eq!(changed("ssh: {port: 2222}"), (true, vec!["spec ssh port".into()]));
+        assert_eq!(changed("ssh: {host_keys: {rsa: true}}"), (true, vec!["host_keys rsa".into()]));
+    }
+}

@@ -1,0 +1,274 @@
+//! How one node stands, why, and what to do about it. Causes leave out the node's name, so that equal ones fold.
+
+use muster_proto::{
+    Progress, StepName,
+    v1::{NodeState, Report, StepReport, StepState},
+};
+
+use super::{address, revision::Lag};
+use crate::model::{Denial, NodeRow, Reason, RefusalRow};
+
+pub struct Evidence<'a> {
+    pub row: &'a NodeRow,
+    pub report: Option<&'a Report>,
+    pub reported_at: Option<i64>,
+    pub refusal: Option<&'a RefusalRow>,
+    /// Why an unspent token is of no use.
+    pub token_fault: Option<Denial>,
+    /// Why it is sent no spec.
+    pub spec_fault: Option<String>,
+    pub online: bool,
+    /// The report came over the stream that is open.
+    pub is_fresh: bool,
+    pub lag: Option<Lag>,
+    /// The one that the node is given.
+    pub generation: u64,
+    pub awaits_wave: bool,
+    pub paused: bool,
+    pub serving: bool,
+}
+
+#[derive(Default)]
+pub struct Diagnosis {
+    pub state: NodeState,
+    pub cause: String,
+    /// The step that `cause` speaks of, and the server that it waits for. Either may be empty.
+    pub step: String,
+    pub waits_for: String,
+    /// Its report speaks of the spec that is meant for it.
+    pub is_current: bool,
+    /// It is offline, and another machine that has its user data is refused.
+    pub is_contested: bool,
+    /// It is not enrolled, and nothing is known to be in its way.
+    pub awaits_launch: bool,
+    remedy: Remedy,
+}
+
+#[derive(Default)]
+enum Remedy {
+    #[default]
+    Nothing,
+    Launch,
+    AllowAddress,
+    Reset,
+    Rebuild,
+    Replace,
+    Serve,
+    Reconnect,
+    Apply,
+    FixInventory,
+    FixAddress,
+    ReadLog,
+    Patience,
+}
+
+pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
+    let is_current = evidence.report.is_some_and(|report| report.generation == evidence.generation)
+        && matches!(evidence.lag, None | Some(Lag::KnownNodes))
+        && (evidence.is_fresh || !evidence.online)
+        && evidence.spec_fault.is_none();
+    let diagnosis = Diagnosis { is_current, ..judge_node(evidence) };
+    let is_contested = evidence.refusal.is_some_and(|refusal| {
+        refusal.reason == Reason::TokenSpent && evidence.reported_at.is_none_or(|time| time <= refusal.refused_at)
+    });
+    if is_contested && !evidence.online && evidence.serving && evidence.row.enrolment.key.is_some() {
+        let cause = "another machine has its user data, and is refused".into();
+        return Diagnosis {
+            state: diagnosis.state,
+            cause,
+            is_contested,
+            remedy: Remedy::Replace,
+            ..Diagnosis::default()
+        };
+    }
+    diagnosis
+}
+
+fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {
+    let Evidence { row, online, generation, paused, .. } = *evidence;
+    let finding =
+        |state, cause: &str, remedy| Diagnosis { state, cause: cause.to_owned(), remedy, ..Diagnosis::default() };
+    if row.enrolment.revoked_at.is_some() {
+        return finding(NodeState::Revoked, "revoked", Remedy::Rebuild);
+    }
+    if row.enrolment.key.is_none() {
+        let (cause, remedy) = match (&evidence.token_fault, evidence.refusal) {
+            (Some(fault), _) => (fault.to_string(), Remedy::Reset),
+            (None, Some(refusal)) => {
+                let is_outside = refusal.reason == Reason::AddressNotAllowed;
+                (format!("refused: {}", refusal.reason), if is_outside { Remedy::AllowAddress } else { Remedy::Launch })
+            }
+            (None, None) => ("not enrolled".to_owned(), if evidence.serving { Remedy::Launch } else { Remedy::Serve }),
+        };
+        let awaits_launch = evidence.token_fault.is_none() && evidence.refusal.is_none();
+        return Diagnosis { awaits_launch, ..finding(NodeState::Pending, &cause, remedy) };
+    }
+    if let Some(fault) = &evidence.spec_fault {
+        return finding(NodeState::Failed, fault, Remedy::FixInventory);
+    }
+    let absent = if evidence.serving { Remedy::Reconnect } else { Remedy::Serve };
+    let converging = |cause: &str| match online {
+        true => finding(NodeState::Converging, cause, Remedy::Nothing),
+        false => finding(NodeState::Converging, &format!("offline; {cause}"), absent),
+    };
+    match evidence.report {
+        None if paused => {
+            finding(NodeState::Converging, "no spec is sent while the controller is paused", Remedy::Apply)
+        }
+        None => converging("enrolled, and has not reported yet"),
+        // It may have rebooted since.
+        Some(report) if online && !evidence.is_fresh && report.progress() != Progress::Failed => {
+            converging("connected, and has not reported since")
+        }
+        Some(report) if paused || !report.error.is_empty() && report.generation <= generation => judge(report),
+        Some(report) if report.generation > generation => {
+            let cause = format!("holds generation {}, which is newer than the controller's", report.generation);
+            finding(NodeState::Converging, &cause, Remedy::Apply)
+        }
+        // Nothing shows that a later change has mended it.
+        Some(report) if !online && report.progress() == Progress::Failed => judge(report),
+        Some(report) if report.generation < generation => {
+            converging(&format!("has yet to take generation {generation}"))
+        }
+        Some(_) if evidence.lag == Some(Lag::SecretOrKey) => converging("has yet to take a changed secret or host key"),
+        // Lines of /etc/hosts are not held against a node that is off, nor do they hide a failure.
+        Some(report)
+            if evidence.lag == Some(Lag::Spec)
+                || evidence.lag.is_some() && online && report.progress() == Progress::Ready =>
+        {
+            converging("has yet to take another node's revocation or address")
+        }
+        Some(report) => match judge(report) {
+            diagnosis if diagnosis.state == NodeState::Ready && evidence.awaits_wave => {
+                converging(&format!("stays ready on generation {generation} until its wave"))
+            }
+            diagnosis if diagnosis.state == NodeState::Converging && !online => converging(&diagnosis.cause),
+            diagnosis => diagnosis,
+        },
+    }
+}
+
+/// The most telling step speaks for the node.
+fn judge(report: &Report) -> Diagnosis {
+    let state = match report.progress() {
+        Progress::Ready => NodeState::Ready,
+        Progress::Failed => NodeState::Failed,
+        Progress::Converging => NodeState::Converging,
+    };
+    let by_weight = [StepState::Failed, StepState::Waiting, StepState::Running, StepState::Blocked, StepState::Pending];
+    // What is not required explains nothing about a node that is not ready, and is all there is to say of one that is.
+    let telling = || report.steps.iter().filter(|step| step.optional == (state == NodeState::Ready));
+    // An item that only waits for another of this node's says less than that one.
+    let most_telling =
+        |state: &StepState| telling().filter(|step| step.state() == *state).min_by_key(|step| step.follows);
+    let step = by_weight.iter().find_map(most_telling);
+    let Some(step) = step.filter(|_| report.error.is_empty()) else {
+        if state == NodeState::Ready {
+            let warning = report.steps.iter().find(|step| step.warns);
+            let cause = warning.map(|step| format!("warning: {}: {}", subject(step), step.detail)).unwrap_or_default();
+            return Diagnosis { state, cause, ..Diagnosis::default() };
+        }
+        let remedy = Remedy::ReadLog;
+        return Diagnosis { state, cause: report.error.clone(), remedy, ..Diagnosis::default() };
+    };
+    let remark = if step.optional { " (not required)" } else { "" };
+    let detail = if step.detail.is_empty() { step.state().word() } else { &step.detail };
+    let remedy = match step.state() {
+        StepState::Failed if step.name == StepName::Hosts.to_string() && step.item == address::ITEM => {
+            Remedy::FixAddress
+        }
+        StepState::Failed => Remedy::ReadLog,
+        StepState::Waiting => Remedy::Patience,
+        _ => Remedy::Nothing,
+    };
+    let cause = format!("{}{remark}: {detail}", subject(step));
+    Diagnosis {
+        state,
+        cause,
+        step: step.name.clone(),
+        waits_for: step.waits_for.clone(),
+        remedy,
+        ..Diagnosis::default()
+    }
+}
+
+/// "STEP ITEM", or the step alone.
+pub fn subject(step: &StepReport) -> String {
+    format!("{} {}", step.name, step.item).trim_end().to_owned()
+}
+
+/// What has failed, whether or not it is required.
+pub fn error_in(report: &Report) -> Option<String> {
+    let has_failed = !report.error.is_empty() || report.steps.iter().any(|step| step.state() == StepState::Failed);
+    let diagnosis = has_failed.then(|| judge(report))?;
+    matches!(diagnosis.remedy, Remedy::ReadLog | Remedy::FixAddress).then_some(diagnosis.cause)
+}
+
+impl Diagnosis {
+    pub fn advice(&self, row: &NodeRow, online: bool, how_to_start: &str) -> Option<String> {
+        let name = &row.name;
+        let token = row.pool.as_deref().unwrap_or(name.as_str());
+        Some(match &self.remedy {
+            Remedy::Nothing => return None,
+            Remedy::Launch => format!(
+                "Launch a new machine with what `muster user-data {token}` prints. If one is running, \
+                 `journalctl -u muster-agent` there says why it has not enrolled."
+            ),
+            Remedy::AllowAddress => {
+                "Correct the node's `ip` or `enrol.allow_from`, and apply. The machine keeps trying.".into()
+            }
+            Remedy::Reset => format!("Run `muster reset {name}`. A machine that is waiting then enrols by itself."),
+            Remedy::Rebuild if row.pool.is_some() => format!("To free the name, run `muster reset {name}`."),
+            Remedy::Rebuild => {
+                format!("To use the name again, run `muster reset {name}` and launch a machine with its new user data.")
+            }
+            Remedy::Replace => {
+                format!("If it was rebuilt, run `muster reset {name}`. The new machine then enrols by itself.")
+            }
+            Remedy::Serve => format!("The controller is not running: {how_to_start}."),
+            Remedy::Reconnect => format!(
+                "Check that the machine is on and can reach the controller. If it was rebuilt, run `muster reset {name}`."
+            ),
+            Remedy::Apply => "Run `muster apply` with the current inventory.".into(),
+            Remedy::FixInventory => "The node keeps what it has, until `muster apply` or `muster secret set` mends that.".into(),
+            Remedy::FixAddress => {
+                "Muster sets no addresses. Give the machine this one and restart its agent, or correct its `ip` and apply.".into()
+            }
+            Remedy::ReadLog if online => format!("The agent keeps trying. `muster logs {name}` has its log."),
+            Remedy::ReadLog => format!("`journalctl -u muster-agent` on {name} has its log."),
+            Remedy::Patience => "The agent goes on by itself once that is there.".into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_required_is_shown_and_holds_nothing_back() {
+        let verdict = |home: StepState, archive: StepState| {
+            let line = |item: &str, state: StepState, optional| StepReport {
+                name: "mounts".into(),
+                item: item.into(),
+                state: state.into(),
+                optional,
+                ..StepReport::default()
+            };
+            let steps = vec![line("/archive", archive, true), line("/home", home, false)];
+            let Diagnosis { state, cause, .. } = judge(&Report { steps, ..Report::default() });
+            format!("{}; {cause}", state.word())
+        };
+        assert_eq!(verdict(StepState::Ok, StepState::Ok), "ready; ");
+        assert_eq!(verdict(StepState::Ok, StepState::Failed), "ready; mounts /archive (not required): failed");
+        assert_eq!(verdict(StepState::Waiting, StepState::Failed), "converging; mounts /home: waiting");
+    }
+
+    #[test]
+    fn a_warning_leaves_a_node_ready() {
+        let (name, detail) = ("directory".into(), "away for an hour".into());
+        let step = StepReport { name, detail, state: StepState::Ok.into(), warns: true, ..StepReport::default() };
+        let Diagnosis { state, cause, .. } = judge(&Report { steps: vec![step], ..Report::default() });
+        assert_eq!((state, &*cause), (NodeState::Ready, "warning: directory: away for an hour"));
+    }
+}

@@ -1,0 +1,25 @@
+//! The controller's decisions. They do no I/O, are told the time, and are tested in place.
+
+pub mod address;
+pub mod apply;
+pub mod causes;
+pub mod cautions;
+pub mod comparison;
+pub mod diagnosis;
+pub mod enrolment;
+pub mod history;
+pub mod host_keys;
+pub mod lost_secrets;
+pub mod node_diff;
+pub mod plan;
+pub mod refusals;
+pub mod retention;
+pub mod revision;
+pub mod shown;
+pub mod status;
+#[cfg(test)]
+mod testing;
+pub mod timeline;
+pub mod untrusted;
+pub mod upgrades;
+pub mod waves;

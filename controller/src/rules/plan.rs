@@ -1,0 +1,94 @@
+//! What an inventory would change, without changing it.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use muster_inventory::Node;
+use muster_proto::v1::{ApplyRequest, Difference, PlanGroup, PlanReply};
+
+use super::{
+    apply::Proposal,
+    cautions::changed_user_data,
+    comparison::{Comparison, differences},
+    shown,
+};
+use crate::model::selection::fold;
+
+/// How many different changes of one value are shown apart.
+const VARIANTS: usize = 8;
+
+pub fn plan(proposal: &Proposal, request: &ApplyRequest) -> Result<PlanReply> {
+    let Proposal { snapshot, nodes, review, generation, .. } = proposal;
+    let (before, after) = (snapshot.inventory(), proposal.inventory());
+    Ok(PlanReply {
+        generation: snapshot.generation,
+        changed: generation.is_some(),
+        added: nodes.added(after),
+        removed: fold(nodes.removed_names()),
+        removed_enrolled: fold(nodes.removed_enrolled()),
+        removed_printed: fold(&nodes.removed_printed),
+        refusals: review.refusals(request),
+        user_data: changed_user_data(before, after, nodes),
+        groups: group_changes(proposal)?,
+        cluster: differences(&shown::cluster(before), &shown::cluster(after)),
+    })
+}
+
+fn shown_changes(Comparison { before, after }: &Comparison<'_>) -> Result<Vec<Difference>> {
+    let before = before.as_ref().map(|before| shown::spec(before.node, &before.resolved)).transpose()?;
+    Ok(differences(&before.unwrap_or_default(), &shown::spec(after.node, &after.resolved)?))
+}
+
+/// Nodes share a group if their changes are the same, but for their own names and addresses.
+fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Result<Vec<PlanGroup>> {
+    let mut variants = HashMap::<Vec<String>, HashSet<[Option<String>; 2]>>::new();
+    loop {
+        let varied: HashSet<_> =
+            variants.iter().filter(|(_, seen)| seen.len() > VARIANTS).map(|(path, _)| path.clone()).collect();
+        let (mut groups, mut is_sound) = (IndexMap::<Vec<_>, (Vec<_>, Vec<Difference>, bool)>::new(), true);
+        for comparison in Comparison::all(snapshot, resolver, nodes) {
+            let comparison = comparison?;
+            let (node, changes) = (comparison.after.node, shown_changes(&comparison)?);
+            if changes.is_empty() {
+                continue;
+            }
+            let mut key = Vec::new();
+            for Difference { path, before, after } in &changes {
+                let values = [before, after].map(|value| value.as_ref().map(|text| impersonal(text, node)));
+                let seen = variants.entry(path.clone()).or_default();
+                if seen.len() <= VARIANTS {
+                    seen.insert(values.clone());
+                }
+                is_sound &= seen.len() <= VARIANTS || varied.contains(path);
+                key.push((
+                    path.clone(),
+                    values.map(|value| value.map(|text| (!varied.contains(path)).then_some(text))),
+                ));
+            }
+            if is_sound {
+                let (names, first, differs) = groups.entry(key).or_insert_with(|| (Vec::new(), changes.clone(), false));
+                names.push(node.name.clone());
+                *differs |= *first != changes;
+            }
+        }
+        let group = |(names, changes, differs): (Vec<_>, Vec<Difference>, bool)| PlanGroup {
+            nodes: fold(&names),
+            example: names.first().filter(|_| differs).map(ToString::to_string),
+            varied: changes
+                .iter()
+                .filter(|it| differs && varied.contains(&it.path))
+                .map(|it| it.path.join(" "))
+                .collect(),
+            changes,
+        };
+        if is_sound {
+            return Ok(groups.into_values().map(group).collect());
+        }
+    }
+}
+
+fn impersonal(text: &str, node: &Node) -> String {
+    let own = node.declared_addresses().map(|address| address.to_string()).chain([node.name.to_string()]);
+    own.fold(text.to_owned(), |text, word| text.replace(&word, "\0"))
+}

@@ -1,0 +1,68 @@
+//! What a status says beside its nodes: rollouts, upgrades, pools, and why it may be old.
+
+use muster_proto::v1::{AgentRollout, ClusterStatus, PoolStatus, Rollout};
+
+use crate::{console, words};
+
+const POOLS_SHOWN: usize = 4;
+
+/// Each is one or more whole lines.
+pub fn notices(status: &ClusterStatus, shows_all: bool) -> Vec<String> {
+    let mut notices: Vec<_> = status.rollout.iter().map(|rollout| describe_rollout(rollout) + "\n").collect();
+    notices.extend(status.agent_upgrade.as_ref().map(describe_upgrade));
+    let mut pools: Vec<_> = status.pools.iter().collect();
+    pools.sort_by_key(|pool| (pool.fault.is_empty(), pool.refusal.is_empty()));
+    let hidden = if shows_all { 0 } else { pools.len().saturating_sub(POOLS_SHOWN) };
+    notices.extend(pools[..pools.len() - hidden].iter().copied().map(describe_pool));
+    notices.extend((hidden > 0).then(|| format!("and {}\n", words::count(hidden, "more pool"))));
+    notices
+}
+
+fn describe_upgrade(AgentRollout { trying, waiting, halted }: &AgentRollout) -> String {
+    let rows = [("  trying", trying), ("  waiting", waiting), ("  halted", halted)];
+    let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
+    let rows = rows.map(|(label, text)| [label.into(), muster_proto::plain_text(text, 300)]);
+    let advice = "Give the controller a mended agent, or try again with `muster upgrade-agents NODES`.\n";
+    format!("agent upgrade\n{}{}", console::table(rows), if halted.is_empty() { "" } else { advice })
+}
+
+pub fn describe_pool(pool: &PoolStatus) -> String {
+    let mut text = format!("pool {}: {} of {} names held, {} ready\n", pool.name, pool.members, pool.max, pool.ready);
+    for (label, detail) in [("fault", &pool.fault), ("last refusal", &pool.refusal)] {
+        if !detail.is_empty() {
+            text += &format!("  {label}: {detail}\n");
+        }
+    }
+    text
+}
+
+/// Why what is shown may be old.
+pub fn caveat(status: &ClusterStatus) -> Option<String> {
+    let node = &status.moved_to;
+    if !node.is_empty() {
+        return Some(format!(
+            "The controller has moved to {node}, and this copy is frozen. Use `muster --controller ssh://{node}`."
+        ));
+    }
+    let ClusterStatus { fault, unreadable, .. } = status;
+    let caveats = [
+        (!fault.is_empty()).then(|| format!("The controller needs attention, since {fault}.")),
+        (!unreadable.is_empty())
+            .then(|| format!("Nodes keep what they have until the next apply, since {unreadable}.")),
+        status.paused.then(|| "The controller is paused after a restore. `muster apply` resumes it.".into()),
+        (!status.serving)
+            .then(|| format!("The controller is not running: {}.", words::how_to_start(&status.start_command))),
+    ];
+    caveats.into_iter().flatten().reduce(|all, next| format!("{all} {next}"))
+}
+
+pub fn describe_rollout(rollout: &Rollout) -> String {
+    let Rollout { wave, waves, nodes, halted } = rollout;
+    if halted.is_empty() {
+        return format!("wave {wave} of {waves}: {}", super::abbreviated(nodes, 200));
+    }
+    format!(
+        "the rollout has halted at wave {wave} of {waves}: {halted}\nLater waves are untouched. `muster rollback` undoes \
+         the change. To go on, apply with --batch, and add `--allow halted` to pass over the nodes that halted it."
+    )
+}

@@ -1,0 +1,30 @@
+//! What the controller has learned of nodes, beside the inventory.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
+
+use muster_proto::NodeName;
+
+use crate::model::Node;
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct KnownNodes {
+    /// Where nodes with no declared `ip` call from.
+    pub addresses: HashMap<NodeName, IpAddr>,
+    pub revoked: HashSet<NodeName>,
+}
+
+impl KnownNodes {
+    pub fn address(&self, node: &Node) -> Option<IpAddr> {
+        node.ip.or_else(|| self.addresses.get(&node.name).copied())
+    }
+
+    pub fn is_revoked(&self, node: &Node) -> bool {
+        self.revoked.contains(&node.name)
+    }
+}
+
+/// For each role that has a revoked member: the indices of the others, and one that is revoked.
+pub type RolesWithRevoked = HashMap<String, (Vec<usize>, NodeName)>;

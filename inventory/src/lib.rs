@@ -1,0 +1,61 @@
+//! Muster's inventory, in three stages: as typed (`yaml`), checked and merged (`sections`), and resolved to one spec
+//! for each node (`role`, `resolve`). Only `source` does any I/O.
+
+mod bad_input;
+mod check;
+mod computer_name;
+mod digest;
+#[cfg(test)]
+mod directory_tests;
+mod edition;
+mod explain;
+#[cfg(test)]
+mod fuzz;
+mod ids;
+mod keys;
+mod known_nodes;
+mod local_files;
+mod merge;
+mod model;
+#[cfg(test)]
+mod node_tests;
+#[cfg(test)]
+mod pitfall_tests;
+mod pitfalls;
+mod private_keys;
+mod problem;
+mod public_keys;
+mod reader;
+mod render;
+mod resolve;
+mod resolved;
+mod resolver;
+mod role;
+mod schema;
+mod sections;
+mod source;
+pub mod spelling;
+mod template;
+#[cfg(test)]
+mod tests;
+pub mod user_data;
+pub mod words;
+pub mod yaml;
+
+pub use bad_input::{bad_input, is_bad_input};
+pub use computer_name::computer_name;
+pub use digest::digest;
+pub use ids::AccountIds;
+pub use known_nodes::KnownNodes;
+pub use model::{
+    Backend, EnrolPolicy, HostKeyPolicy, Inventory, JoinAccount, JoinKind, Joinable, NameFrom, Node, Pool, SecretKind,
+    admits,
+};
+pub use problem::{Findings, Position, Problems};
+pub use public_keys::check_authorized_key;
+pub use reader::parse_duration;
+pub use resolved::{Access, ExportNeed, Resolved};
+pub use resolver::Resolver;
+pub use schema::json_schema;
+pub use sections::{LONGEST_DOMAIN, can_be_admin};
+pub use source::{Source, decode, read_bounded};

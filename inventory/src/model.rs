@@ -1,0 +1,289 @@
+//! An inventory that has been read: every name and address valid, every role merged, no template rendered yet.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use muster_proto::{
+    AbsolutePath, DnsName, Endpoint, Host, Line, NodeName, SecretName,
+    spec::{Admin, Ldap},
+};
+
+use crate::{edition::Edition, local_files::LocalFiles, problem::Position, template::Templates, yaml::Yaml};
+
+#[derive(Debug, Clone)]
+pub struct Inventory(pub(crate) Arc<Contents>);
+
+impl std::ops::Deref for Inventory {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.0
+    }
+}
+
+#[derive(Debug)]
+pub struct Contents {
+    pub cluster: NodeName,
+    pub domain: DnsName,
+    pub cloud: Cloud,
+    pub controllers: Vec<Endpoint>,
+    /// Who may connect to the controller. `None` is anyone.
+    pub controller_allow_from: Option<Vec<IpNet>>,
+    pub admin: Option<Admin>,
+    /// The node that operators reach the others through.
+    pub jump: Option<NodeName>,
+    pub secrets: BTreeMap<SecretName, SecretKind>,
+    pub directory: Option<DirectorySettings>,
+    /// As it was typed, for `plan`.
+    pub directory_section: Option<serde_json::Value>,
+    /// Named nodes and every name that a pool can give, in natural order.
+    pub nodes: Vec<Node>,
+    pub pools: BTreeMap<NodeName, Arc<Pool>>,
+    pub(crate) edition: Edition,
+    pub(crate) index_by_name: HashMap<NodeName, usize>,
+    pub(crate) index_by_address: HashMap<IpAddr, usize>,
+    pub(crate) networks: BTreeMap<String, Vec<IpNet>>,
+    pub(crate) roles: BTreeMap<String, Role>,
+    pub(crate) templates: Templates,
+    pub(crate) local_files: LocalFiles,
+    /// Those that some node's `ssh.trust_hosts` may name.
+    pub(crate) trusted_roles: BTreeSet<String>,
+    pub(crate) cloud_at: Position,
+}
+
+#[derive(Debug)]
+pub(crate) struct Role {
+    pub body: Yaml,
+    /// Indices of its named nodes.
+    pub members: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: NodeName,
+    pub prefix: Arc<str>,
+    pub ip: Option<IpAddr>,
+    pub public_ip: Option<IpAddr>,
+    pub pool: Option<Arc<Pool>>,
+    pub(crate) profile: Arc<Profile>,
+}
+
+/// What nodes with the same roles and `config` share.
+#[derive(Debug)]
+pub(crate) struct Profile {
+    pub id: usize,
+    pub roles: Vec<String>,
+    /// The merged roles, with the inventory's `vars` beneath theirs.
+    pub config: Yaml,
+    /// What was merged, lowest first, each with its name.
+    pub layers: Vec<(String, Yaml)>,
+}
+
+#[derive(Debug)]
+pub struct Pool {
+    pub name: NodeName,
+    pub name_from: NameFrom,
+    pub min: usize,
+    pub max: usize,
+    pub roles: Vec<String>,
+    pub allow_from: Vec<IpNet>,
+    pub forget_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NameFrom {
+    Controller,
+    Hostname,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cloud {
+    pub name: &'static str,
+    pub user_data_limit: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SecretKind {
+    Bytes(usize),
+    Password(usize),
+    Passphrase(usize),
+    SshKey,
+    /// An operator sets it.
+    Supplied,
+}
+
+#[derive(Debug, Clone)]
+pub struct DirectorySettings {
+    pub backend: Backend,
+    pub domain: DnsName,
+    pub home: AbsolutePath,
+    pub own_homes: bool,
+    pub qualified_names: bool,
+    pub sssd_options: BTreeMap<Line, Line>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Backend {
+    Joinable(Joinable),
+    Ldap(Ldap),
+}
+
+/// A directory in which each node has an account of its own.
+#[derive(Debug, Clone)]
+pub struct Joinable {
+    pub kind: JoinKind,
+    /// Without any, DNS names them.
+    pub servers: Vec<DnsName>,
+    pub account: JoinAccount,
+    /// PEM certificates that vouch for the servers.
+    pub ca: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum JoinKind {
+    ActiveDirectory { ou: Option<Line>, id_mapping: bool },
+    FreeIpa { realm: String },
+}
+
+/// Its password never leaves the controller.
+#[derive(Debug, Clone)]
+pub struct JoinAccount {
+    pub user: Line,
+    pub secret: SecretName,
+}
+
+impl DirectorySettings {
+    pub fn joinable(&self) -> Option<&Joinable> {
+        match &self.backend {
+            Backend::Joinable(join) => Some(join),
+            Backend::Ldap(_) => None,
+        }
+    }
+}
+
+impl Joinable {
+    pub fn is_freeipa(&self) -> bool {
+        matches!(self.kind, JoinKind::FreeIpa { .. })
+    }
+
+    pub fn ou(&self) -> Option<&Line> {
+        match &self.kind {
+            JoinKind::ActiveDirectory { ou, .. } => ou.as_ref(),
+            JoinKind::FreeIpa { .. } => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EnrolPolicy {
+    /// `None` is never.
+    pub expires: Option<Duration>,
+    pub reuse: bool,
+    /// `None` is wherever the controller admits.
+    pub allow_from: Option<Vec<IpNet>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HostKeyPolicy {
+    pub rsa: bool,
+    pub shared_by_prefix: bool,
+    /// Further names for the certificates.
+    pub names: Vec<DnsName>,
+}
+
+/// Whether an `allow_from` lets an address in.
+pub fn admits(allow_from: Option<&[IpNet]>, address: IpAddr) -> bool {
+    allow_from.is_none_or(|networks| networks.iter().any(|network| network.contains(&address)))
+}
+
+impl Contents {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.index_by_name.get(name).map(|index| &self.nodes[*index])
+    }
+
+    /// The node that has this name, full name or declared address.
+    pub fn node_at(&self, host: &Host) -> Option<&Node> {
+        match host {
+            Host::Ip(ip) => self.index_by_address.get(ip).map(|index| &self.nodes[*index]),
+            Host::Name(name) => {
+                let short = name.as_str().strip_suffix(self.domain.as_str()).and_then(|rest| rest.strip_suffix('.'));
+                self.node(short.unwrap_or(name.as_str()))
+            }
+        }
+    }
+
+    pub fn fqdn(&self, node: &Node) -> String {
+        format!("{}.{}", node.name, self.domain)
+    }
+
+    /// The password of the directory's `account`.
+    pub fn join_secret(&self) -> Option<&SecretName> {
+        Some(&self.directory.as_ref()?.joinable()?.account.secret)
+    }
+
+    /// That of its `account`, or of its `bind`.
+    pub fn directory_password(&self) -> Option<&SecretName> {
+        match &self.directory.as_ref()?.backend {
+            Backend::Joinable(join) => Some(&join.account.secret),
+            Backend::Ldap(ldap) => ldap.bind.as_ref().map(|bind| &bind.secret),
+        }
+    }
+
+    pub fn role_names(&self) -> impl Iterator<Item = &str> {
+        self.roles.keys().map(String::as_str)
+    }
+
+    /// Whether `controller.addresses` points at this node.
+    pub fn hosts_controller(&self, node: &Node) -> bool {
+        !self.controller_ports(node).is_empty()
+    }
+
+    pub fn controller_ports(&self, node: &Node) -> BTreeSet<u16> {
+        let is_there = |endpoint: &&Endpoint| self.node_at(&endpoint.host).is_some_and(|at| at.name == node.name);
+        self.controllers.iter().filter(is_there).map(|endpoint| endpoint.port).collect()
+    }
+}
+
+impl Node {
+    pub fn roles(&self) -> &[String] {
+        &self.profile.roles
+    }
+
+    pub fn has_role(&self, role: &str) -> bool {
+        role == "all" || self.roles().iter().any(|own| own == role)
+    }
+
+    pub fn declared_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.ip.into_iter().chain(self.public_ip)
+    }
+
+    pub fn vars(&self) -> serde_json::Value {
+        self.profile.config.get("vars").map_or_else(|| serde_json::json!({}), Yaml::to_json)
+    }
+}
+
+impl SecretKind {
+    /// Whether it can serve as a password.
+    pub fn is_one_line(self) -> bool {
+        !matches!(self, Self::Bytes(_) | Self::SshKey)
+    }
+
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Bytes(_))
+    }
+
+    pub const fn word(self) -> &'static str {
+        match self {
+            Self::Bytes(_) => "bytes",
+            Self::Password(_) => "password",
+            Self::Passphrase(_) => "passphrase",
+            Self::SshKey => "ssh-key",
+            Self::Supplied => "supplied",
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! `enrol`, `ssh.host_keys` and the other parts of a role that the controller acts on itself.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use muster_proto::spec::MetadataGuard;
+
+use super::{RoleReader, ssh};
+use crate::{
+    keys::{
+        Keys,
+        Shape::{self, *},
+        key,
+    },
+    model::EnrolPolicy,
+    reader::{Read, parse_duration},
+    resolved::Access,
+    yaml::Yaml,
+};
+
+pub const ENROL: Keys = Keys {
+    of: "`enrol`",
+    known: &[
+        key("expires", Shape::Duration, "How long an unused token lasts, or `never`. Default: 7d."),
+        key("reuse", Choice(&REUSE), "Whether a new machine may take the name while its holder is offline."),
+        key("allow_from", Texts, "Where the token works from. Networks' names, CIDRs, addresses or `anywhere`."),
+        key("protect_metadata", Flag, "Only root may reach the metadata service. Default: true."),
+        key("metadata_addresses", Texts, "The metadata service's addresses."),
+        key("metadata_users", Texts, "Accounts besides root that may reach the metadata service."),
+    ],
+};
+const REUSE: [(&str, bool); 2] = [("never", false), ("when-offline", true)];
+
+const DEFAULT_EXPIRY: Duration = Duration::from_secs(7 * 86_400);
+
+pub fn read(r: &RoleReader<'_>, config: &Yaml) -> Access {
+    let enrol = config.get("enrol").and_then(|enrol| r.fields(enrol, &ENROL));
+    let host_keys =
+        config.get("ssh").and_then(|ssh| ssh.get("host_keys")).and_then(|keys| r.fields(keys, &ssh::HOST_KEYS));
+    Access {
+        enrol: r.never_held(enrol, || read_enrol(r, enrol)),
+        host_keys: r.never_held(host_keys, || host_keys.map(|yaml| ssh::read_host_keys(r, yaml)).unwrap_or_default()),
+        ssh_port: ssh::read_port(r, config),
+        upgrade: super::packages::read_upgrade(r, config),
+    }
+}
+
+pub fn read_metadata_guard(r: &RoleReader<'_>, config: &Yaml) -> Option<MetadataGuard> {
+    let enrol = config.get("enrol");
+    let get = |key| enrol.and_then(|enrol| enrol.get(key));
+    r.never_held(enrol, || {
+        let listed = get("metadata_addresses").map(|list| r.non_empty_list(Some(list), |address| r.address(address)));
+        let usual = MetadataGuard::default();
+        let addresses = listed.unwrap_or(usual.addresses);
+        let users = r.list(get("metadata_users"), |user| r.parse(user));
+        r.flag(get("protect_metadata"), true).then_some(MetadataGuard { addresses, port: usual.port, users })
+    })
+}
+
+fn read_enrol(r: &RoleReader<'_>, enrol: Option<&Yaml>) -> EnrolPolicy {
+    let get = |key| enrol.and_then(|enrol| enrol.get(key));
+    let expires = get("expires").and_then(|yaml| {
+        r.expect(yaml, "`never`, or a duration such as `90s`, `15m` or `7d`", |text| match text {
+            "never" => Some(None),
+            _ => parse_duration(text).map(Some),
+        })
+    });
+    let reuse = get("reuse").and_then(|yaml| r.choice(yaml, &REUSE));
+    let reuse = reuse.unwrap_or(false);
+    let listed = get("allow_from").map(|yaml| r.network_list(yaml, &r.inventory().networks));
+    let declared: Vec<_> = r.node.iter().flat_map(|node| node.declared_addresses()).map(IpNet::from).collect();
+    let allow_from = listed.or((!declared.is_empty()).then_some(declared));
+    if let Some(yaml) = get("reuse")
+        && reuse
+        && allow_from.is_none()
+        && r.node.is_some_and(|node| node.pool.is_none())
+    {
+        r.report(yaml.at, "`reuse` needs the node's `ip` or `enrol.allow_from`, to confine a token that lasts".into());
+    }
+    EnrolPolicy { expires: expires.unwrap_or(Some(DEFAULT_EXPIRY)).filter(|_| !reuse), reuse, allow_from }
+}

@@ -1,0 +1,294 @@
+//! Reads a role's keys into a spec: once for the role alone, to find its own errors, and once merged for each node.
+
+mod access;
+mod accounts;
+mod directory;
+mod expect;
+mod files;
+pub mod firewall;
+mod kernel;
+mod network;
+mod packages;
+pub mod peers;
+mod programs;
+mod ssh;
+mod storage;
+
+use std::{
+    borrow::Cow,
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    fmt::Display,
+    str::FromStr,
+    sync::Arc,
+};
+
+use muster_proto::{
+    AbsolutePath, NodeName, Spec, StepName,
+    spec::{Content, Disk, Hold, Part, Rule, Ssh},
+};
+
+use crate::{
+    edition::Edition,
+    keys::{Keys, Shape::*, key},
+    local_files::LocalFile,
+    model::{Inventory, Node},
+    problem::{Findings, Position},
+    reader::Read,
+    resolved::{ExportNeed, Resolved},
+    resolver::Resolver,
+    template::{TemplateError, Templates},
+    yaml::Yaml,
+};
+
+pub use access::read as read_access;
+pub use accounts::{Id, read as read_accounts};
+
+pub const ROLE: Keys = Keys {
+    of: "a role",
+    known: &[
+        key("vars", Data, "Laid over the top-level `vars`."),
+        key("enrol", Map(&access::ENROL), "How the node gets its identity."),
+        key("ssh", Map(&ssh::SSH), "The SSH server."),
+        key("dns", Map(&network::DNS), "Name resolution."),
+        key("time", Map(&network::TIME), "The clock."),
+        key("users", ByName(&Map(&accounts::USER)), "Local users, by name or set: `guest[01-10]`."),
+        key("groups", ByName(&Map(&accounts::GROUP)), "Local groups, by name."),
+        key(
+            "packages",
+            ByName(&Either(&[Choice(&[("present", ()), ("absent", ())]), Version])),
+            "By name: `present`, `absent` or a version.",
+        ),
+        key("directory", Map(&directory::DIRECTORY), "Joins the top-level `directory`."),
+        key("disks", ByPath(&Map(&storage::DISK)), "Filesystems on the node's own disks, by path."),
+        key("exports", ByPath(&Map(&storage::EXPORT)), "NFS exports, by path."),
+        key("mounts", ByPath(&Map(&storage::MOUNT)), "Mounts, by path."),
+        key("files", ByPath(&Map(&files::FILE)), "Files, directories and links, by path."),
+        key("repositories", ByName(&Map(&packages::REPOSITORY)), "Package repositories, by name."),
+        key("upgrade", Map(&packages::UPGRADE), "Upgrades."),
+        key("kernel", Map(&kernel::KERNEL), "The kernel's settings."),
+        key("firewall", ByName(&Map(&firewall::RULE)), "What is let in, by the rule's name."),
+        key(
+            "services",
+            ByUnit(&Either(&[Choice(&programs::STATES), Map(&programs::SERVICE)])),
+            "systemd units, by name.",
+        ),
+        key("hooks", ByName(&Map(&programs::HOOK)), "Programs to run, by name."),
+        key("checks", ByName(&Map(&programs::CHECK)), "Programs that must keep succeeding, by name."),
+        key("expect", Map(&expect::EXPECT), "The hardware that the node must have."),
+    ],
+};
+
+pub struct RoleReader<'a> {
+    resolver: &'a Resolver,
+    /// `None` while a role is read alone. Templates then have no value, and keys may be missing.
+    node: Option<&'a Node>,
+    /// Off for a role that nodes use: merged with theirs, its text may turn out not to be a template.
+    reports_template_errors: bool,
+    findings: &'a RefCell<Findings>,
+    waits_for: RefCell<Option<NodeName>>,
+    held: RefCell<Vec<Hold>>,
+    needs: RefCell<Vec<ExportNeed>>,
+    reads_known_nodes: Cell<bool>,
+}
+
+impl<'a> RoleReader<'a> {
+    pub fn new(resolver: &'a Resolver, node: Option<&'a Node>, findings: &'a RefCell<Findings>) -> Self {
+        let (waits_for, held, needs, reads_known_nodes) = Default::default();
+        Self { resolver, node, reports_template_errors: true, findings, waits_for, held, needs, reads_known_nodes }
+    }
+
+    pub fn check_alone(mut self, body: &Yaml, is_used: bool) {
+        self.reports_template_errors = !is_used;
+        self.read(body);
+    }
+
+    /// Returns nothing for a role that is read alone.
+    pub fn read(self, config: &Yaml) -> Option<Resolved> {
+        let r = &self;
+        r.fields(config, &ROLE);
+        r.entries(config.get("vars"), "`vars`").for_each(drop);
+        let access = access::read(r, config);
+        let metadata_guard = access::read_metadata_guard(r, config);
+        let ssh = r.step(StepName::Ssh, config, ssh::read).unwrap_or_default();
+        let dns = r.step(StepName::Dns, config, network::read_dns);
+        let time = r.step(StepName::Time, config, network::read_time);
+        let accounts = accounts::read(r, config);
+        let packages = r.step(StepName::Packages, config, packages::read).unwrap_or_default();
+        let repositories =
+            r.unless_held(StepName::Packages, "", || Some(packages::read_repositories(r, config.get("repositories"))));
+        let directory = r.step(StepName::Directory, config, directory::read);
+        let disks = r.disks(config);
+        let exports = r.items(StepName::Exports, config, |_, yaml| storage::read_export(r, yaml));
+        let mounts = r.items(StepName::Mounts, config, |path, yaml| storage::read_mount(r, path, yaml));
+        let files = r.items(StepName::Files, config, |_, yaml| files::read(r, yaml));
+        let kernel = r.step(StepName::Kernel, config, kernel::read).unwrap_or_default();
+        let firewall = r.unless_held(StepName::Firewall, Rule::ITEM, || {
+            firewall::read(r, config.get("firewall")?, access.ssh_port)
+        });
+        let programs = programs::read(r, config);
+        let expect = r.step(StepName::Expect, config, expect::read);
+        files::check_overlaps(r, config);
+        files::check_size(r, config, &files);
+        storage::check_tree(r, config, &disks, &mounts, &exports);
+
+        let (node, inventory) = (self.node?, self.inventory());
+        let spec = Spec {
+            name: node.name.clone(),
+            cluster: inventory.cluster.clone(),
+            domain: inventory.domain.clone(),
+            ip: self.resolver.known_nodes.address(node),
+            controllers: inventory.controllers.clone(),
+            admin: inventory.admin.clone(),
+            metadata_guard,
+            ssh: Ssh {
+                port: access.ssh_port,
+                is_trusted: inventory.trusted_roles.iter().any(|role| node.has_role(role)),
+                ..ssh
+            },
+            dns,
+            time,
+            groups: accounts.groups,
+            users: accounts.users,
+            repositories: repositories.unwrap_or_default(),
+            upgrade: access.upgrade,
+            packages,
+            directory,
+            disks,
+            exports,
+            mounts,
+            files,
+            kernel,
+            firewall: firewall.unwrap_or_default(),
+            controller_ports: inventory.controller_ports(node),
+            services: programs.services,
+            hooks: programs.hooks,
+            checks: programs.checks,
+            expect,
+            held: self.held.take(),
+        };
+        Some(Resolved { spec, access, needs: self.needs.take(), reads_known_nodes: self.reads_known_nodes.get() })
+    }
+
+    pub fn disks(&self, config: &Yaml) -> BTreeMap<AbsolutePath, Disk> {
+        self.items(StepName::Disks, config, |_, yaml| storage::read_disk(self, yaml))
+    }
+
+    pub fn inventory(&self) -> &'a Inventory {
+        &self.resolver.inventory
+    }
+
+    /// Whether what was just read rests on an address that is not known yet.
+    pub fn is_waiting(&self) -> bool {
+        self.waits_for.borrow().is_some()
+    }
+
+    /// Reads the key of a step that is held as a whole.
+    fn step<T>(&self, step: StepName, config: &Yaml, read: impl FnOnce(&Self, &Yaml) -> Option<T>) -> Option<T> {
+        let yaml = config.get(&step.to_string())?;
+        self.unless_held(step, "", || read(self, yaml))
+    }
+
+    /// Reads the key of a step whose items are held one by one.
+    fn items<K: FromStr<Err: Display> + Display + Ord, T>(
+        &self,
+        step: StepName,
+        config: &Yaml,
+        read: impl Fn(&K, &Yaml) -> Option<T>,
+    ) -> BTreeMap<K, T> {
+        let read = |key: &K, yaml: &Yaml| self.unless_held(step, &key.to_string(), || read(key, yaml));
+        self.named(config.get(&step.to_string()), &format!("`{step}`"), read)
+    }
+
+    /// Reads a map whose keys are names. Null stands for an entry that is not there.
+    fn named<K: FromStr<Err: Display> + Ord, T>(
+        &self,
+        yaml: Option<&Yaml>,
+        of: &str,
+        read: impl Fn(&K, &Yaml) -> Option<T>,
+    ) -> BTreeMap<K, T> {
+        let entry = |(name, at, yaml): (_, _, &Yaml)| {
+            if matches!(yaml.value, super::yaml::Value::Null { is_blank: true }) {
+                return self.fail(at, "this entry has no value; give it one, or write `null` to remove it");
+            }
+            let key = self.parse_text(at, name).filter(|_| !yaml.is_null())?;
+            let value = read(&key, yaml)?;
+            Some((key, value))
+        };
+        self.entries(yaml, of).filter_map(entry).collect()
+    }
+
+    /// For keys that are needed before any node has called, and so cannot wait for an address.
+    fn never_held<T>(&self, yaml: Option<&Yaml>, read: impl FnOnce() -> T) -> T {
+        let value = read();
+        if let (Some(yaml), Some(node)) = (yaml, self.waits_for.take()) {
+            self.report(
+                yaml.at,
+                format!("this is needed before nodes enrol, so it cannot use the undeclared `ip` of {node}"),
+            );
+        }
+        value
+    }
+
+    fn unless_held<T>(&self, step: StepName, item: &str, read: impl FnOnce() -> Option<T>) -> Option<T> {
+        let value = read();
+        let Some(node) = self.waits_for.take() else { return value };
+        self.held.borrow_mut().push(Hold { step, item: item.to_owned(), node });
+        None
+    }
+
+    /// Text in which secrets may stand.
+    fn content(&self, yaml: &Yaml, text: &str) -> Option<Content> {
+        self.render(&self.inventory().templates, yaml, text, |error| self.report(error.at, error.message.clone()))
+    }
+
+    fn local_file(&self, path: &Yaml) -> Option<Arc<LocalFile>> {
+        self.inventory().local_files.get(&self.text(path)?).map_err(|why| self.report(path.at, why)).ok()
+    }
+
+    fn render(
+        &self,
+        templates: &Templates,
+        yaml: &Yaml,
+        text: &str,
+        report: impl Fn(&TemplateError),
+    ) -> Option<Content> {
+        let Some(compiled) = templates.get(yaml) else { return Some(Content(vec![Part::Text(text.into())])) };
+        if self.reports_template_errors {
+            compiled.as_ref().err().inspect(|error| report(error));
+        }
+        let rendered = self.resolver.render(templates, compiled.as_ref().ok()?, yaml, self.node?);
+        let rendered = rendered.inspect_err(report).ok()?;
+        self.reads_known_nodes.set(self.reads_known_nodes.get() || rendered.reads_known_nodes);
+        if let Some(node) = rendered.waits_for {
+            self.waits_for.borrow_mut().get_or_insert(node);
+        }
+        Some(rendered.content)
+    }
+}
+
+impl Read for RoleReader<'_> {
+    fn report(&self, at: Position, message: String) {
+        let context = self.node.map(|node| format!(" (for {})", node.name)).unwrap_or_default();
+        self.findings.borrow_mut().add_with_context(at, message, context);
+    }
+
+    fn edition(&self) -> Edition {
+        self.inventory().edition
+    }
+
+    fn expand<'y>(&self, yaml: &'y Yaml, text: &'y str) -> Option<Cow<'y, str>> {
+        if self.inventory().templates.get(yaml).is_none() {
+            return Some(text.into());
+        }
+        let content = self.content(yaml, text)?;
+        if content.secrets().next().is_some() {
+            return self.fail(yaml.at, "a secret can stand only in a file's `content` and a hook's `env`");
+        }
+        Some(content.to_string().into())
+    }
+
+    fn is_complete(&self) -> bool {
+        self.node.is_some()
+    }
+}

@@ -1,0 +1,125 @@
+//! YAML or JSON as a tree that remembers where each value stood and how it was spelled.
+//!
+//! Scalars stay text until a reader knows what it wants, so a node called `no` or `007` keeps its name.
+
+mod parser;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::problem::Position;
+
+pub use self::parser::{parse, parse_leniently, pasted_before};
+
+pub const MAX_DEPTH: usize = 64;
+/// Counted with every alias written out.
+pub const MAX_VALUES: usize = 5_000_000;
+
+#[derive(Debug, Clone)]
+pub struct Yaml {
+    pub at: Position,
+    pub value: Value,
+}
+
+#[derive(Debug, Clone)]
+pub enum Value {
+    /// It is blank if nothing at all was written.
+    Null {
+        is_blank: bool,
+    },
+    Scalar(Arc<str>, Style),
+    List(Arc<[Yaml]>),
+    Map(Arc<Map>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Bare,
+    Quoted,
+    /// `|`, whose lines are the file's lines.
+    Block,
+}
+
+pub type Map = IndexMap<Arc<str>, Entry>;
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub key_at: Position,
+    pub value: Yaml,
+}
+
+/// What a scalar means where nothing says what type it should have.
+pub enum Untyped<'a> {
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(&'a str),
+}
+
+pub fn boolean(text: &str) -> Option<bool> {
+    match text {
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),
+        _ => None,
+    }
+}
+
+impl<'a> Untyped<'a> {
+    /// A number is one only if it prints as it was typed: `0644` and `1.10` stay text.
+    pub fn of(text: &'a str, style: Style) -> Self {
+        if style != Style::Bare {
+            return Self::Text(text);
+        }
+        let integer = || text.parse().ok().filter(|number: &i64| number.to_string() == text);
+        let float = || text.parse().ok().filter(|number: &f64| number.is_finite() && format!("{number:?}") == text);
+        let typed = boolean(text).map(Self::Bool).or_else(|| integer().map(Self::Integer));
+        typed.or_else(|| float().map(Self::Float)).unwrap_or(Self::Text(text))
+    }
+}
+
+impl Yaml {
+    pub fn map(at: Position, map: Map) -> Self {
+        Self { at, value: Value::Map(Arc::new(map)) }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null { .. })
+    }
+
+    pub fn as_map(&self) -> Option<&Map> {
+        if let Value::Map(map) = &self.value { Some(map) } else { None }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Value::Scalar(text, _) = &self.value { Some(text) } else { None }
+    }
+
+    /// A key set to null counts as absent.
+    pub fn get(&self, key: &str) -> Option<&Yaml> {
+        self.as_map()?.get(key).map(|entry| &entry.value).filter(|value| !value.is_null())
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.value {
+            Value::Null { .. } => "nothing",
+            Value::Scalar(..) => "a single value",
+            Value::List(_) => "a list",
+            Value::Map(_) => "a map",
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null { .. } => serde_json::Value::Null,
+            Value::Scalar(text, style) => match Untyped::of(text, *style) {
+                Untyped::Bool(value) => value.into(),
+                Untyped::Integer(value) => value.into(),
+                Untyped::Float(value) => value.into(),
+                Untyped::Text(value) => value.into(),
+            },
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(map) => map.iter().map(|(key, entry)| (key.to_string(), entry.value.to_json())).collect(),
+        }
+    }
+}
