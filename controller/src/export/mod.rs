@@ -1,4 +1,4 @@
-//! The cluster in other programs' formats. Pure: `cluster` gathers a `Listing`, and each module here writes one format.
+//! The cluster in other programs' formats. Pure: `queries` gathers a `Listing`, and each module here writes one format.
 //!
 //! Of what nodes report, only numbers reach an export.
 
