@@ -100,6 +100,9 @@ fn deploy_again(lab: &Lab) -> Result<()> {
     remote(lab, &["secret", "rotate", "token"])?;
     lab.controller().text(&["deploy", BASTION.name, &timeout_option()])?;
     ensure!(remote(lab, &["secret", "get", "token"])? != token, "a repeated deploy replaced the state");
+
+    let logged = "journalctl --unit muster MUSTER_KIND=secret-read MUSTER_SUBJECT=token | grep secret-read";
+    lab.container(&BASTION).on_port(BASTION_SSH_PORT).wait_until("the journal has the read, by its fields", logged)?;
     Ok(())
 }
 
