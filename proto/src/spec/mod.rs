@@ -30,7 +30,7 @@ pub use kernel::{Kernel, Limit, Module};
 pub use order::{After, Order};
 pub use packages::{AgentUpgrade, PackageState, PackageUpgrade, Repository, RepositoryKind, Upgrade};
 pub use programs::{Check, Hook, Program, Service, ServiceState, When};
-use secrets::UsesSecrets;
+use secrets::{UsesSecrets, no_secrets_in, secrets_of};
 use serde::{Deserialize, Serialize};
 pub use storage::{
     Blank, Credentials, DevicePattern, Disk, Export, Filesystem, Layout, LustreSource, Mount, MountOptions, NfsSource,
@@ -132,6 +132,19 @@ steps! {
     Checks { checks: BTreeMap<Label, Check> }
     Expect { expect: Option<Expect> }
 }
+
+// The type of each field is in one of these lists, unless it is a plain value.
+secrets_of! {
+    Content: |content| content.secrets();
+    Directory: |directory| directory.secret();
+    File: |file| file.content.secrets();
+    Hook: |hook| hook.env.values().flat_map(Content::secrets);
+    Mount: |mount| mount.credentials.iter().map(|account| &account.secret);
+    User: |user| user.password.iter().map(|password| &password.secret);
+}
+
+no_secrets_in!(Check, Disk, Dns, Expect, Export, Group, Kernel, PackageState, Repository, Rule, Service, Ssh, Time);
+no_secrets_in!(BTreeSet<u16>, Upgrade);
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -1,12 +1,8 @@
-//! Which secrets each part of a spec names. A node is sent those and no others.
+//! Finds the secrets that a spec names. A node is sent those and no others.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    Check, Content, Directory, Disk, Dns, Expect, Export, File, Group, Hook, Kernel, Mount, PackageState, Repository,
-    Rule, Service, Ssh, Time, Upgrade, User,
-};
-use crate::{AbsolutePath, DnsName, Line, SecretName};
+use crate::{AbsolutePath, DnsName, Label, Line, SecretName};
 
 /// The type of each step's field has this.
 pub(super) trait UsesSecrets {
@@ -32,17 +28,10 @@ macro_rules! no_secrets_in {
     )+};
 }
 
-secrets_of! {
-    Content: |content| content.secrets();
-    Directory: |directory| directory.secret();
-    File: |file| file.content.secrets();
-    Hook: |hook| hook.env.values().flat_map(Content::secrets);
-    Mount: |mount| mount.credentials.iter().map(|account| &account.secret);
-    User: |user| user.password.iter().map(|password| &password.secret);
-}
+pub(super) use no_secrets_in;
+pub(super) use secrets_of;
 
-no_secrets_in!(Check, Disk, Dns, Expect, Export, Group, Kernel, PackageState, Repository, Rule, Service, Ssh, Time);
-no_secrets_in!(AbsolutePath, BTreeSet<u16>, DnsName, Line, Upgrade, bool);
+no_secrets_in!(AbsolutePath, DnsName, Label, Line, bool);
 
 impl<T: UsesSecrets> UsesSecrets for Option<T> {
     fn add_secrets<'a>(&'a self, found: &mut BTreeSet<&'a SecretName>) {
