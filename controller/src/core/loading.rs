@@ -13,14 +13,28 @@ use crate::{
     threads::heavy,
 };
 
-pub async fn load(store: &Reader, keys: &Keys, before: Option<&Snapshot>) -> Result<Snapshot> {
-    let mut db = store.read().await?;
+async fn stored_state(db: &mut Db) -> Result<StoredState> {
     // One reading, or a generation could be seen without the rollout that holds it back.
     let read = async |db: &mut Db| {
         let (cluster, rollout) = (db.cluster().await?, db.rollout().await?);
         Ok(StoredState { cluster, rollout, known_nodes: db.known_nodes().await?, stamp: db.stamp().await? })
     };
-    let stored = db.at_one_instant(read).await?;
+    db.at_one_instant(read).await
+}
+
+/// Reads all that [`load`] does, and parses no inventory.
+pub async fn prove_loadable(store: &Reader) -> Result<()> {
+    let mut db = store.read().await?;
+    let stored = stored_state(&mut db).await?;
+    for generation in stored.rollout.iter().flat_map(RolloutRow::kept_generations).chain([stored.cluster.generation]) {
+        db.source(generation).await.with_context(|| format!("read generation {generation}"))?;
+    }
+    Ok(())
+}
+
+pub async fn load(store: &Reader, keys: &Keys, before: Option<&Snapshot>) -> Result<Snapshot> {
+    let mut db = store.read().await?;
+    let stored = stored_state(&mut db).await?;
     let cluster = &stored.cluster.name;
     let current = inventory_of(&mut db, cluster, stored.cluster.generation, before).await?;
     let mut earlier = Vec::new();

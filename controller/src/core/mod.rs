@@ -18,6 +18,7 @@ use std::{ops::Deref, path::Path, sync::Arc};
 use anyhow::{Result, bail};
 pub use effects::{apply_heard, catch_up_on_missed_effects, load_reports};
 pub use keys::{Keys, open_files, read_master_key};
+pub use loading::prove_loadable;
 use muster_inventory::Inventory;
 use tokio::sync::Mutex;
 pub use view::{Host, View};

@@ -10,7 +10,7 @@ use crate::{
     audit::{Actor, EventKind},
     changes::apply::apply,
     clock::Clock,
-    core::{Core, Keys, open_files},
+    core::{Core, Keys, open_files, prove_loadable},
     failure::bad_input,
     identity::{MasterKey, random_bytes},
     model::ClusterRow,
@@ -39,6 +39,7 @@ pub async fn receive(directory: &Path, archive: &[u8], is_backup: bool) -> Resul
     let taken_at = parts.taken_at;
     let (store, master_key) = open_files(directory, &Clock::default()).await?;
     Keys::load(master_key, &store.reader).await?;
+    prove_loadable(&store.reader).await?;
     // Nothing has this store in memory, so its effects need no applying.
     let write = store.writer.write(
         move |db| {

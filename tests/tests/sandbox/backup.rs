@@ -40,6 +40,17 @@ fn a_wrong_passphrase_or_a_damaged_file_changes_nothing() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_backup_that_could_not_be_served_is_not_restored() -> Result<()> {
+    let cluster = Cluster::new(PAIR)?;
+    let _daemon = cluster.serve()?;
+    cluster.database()?.execute("UPDATE generations SET source = '{'", [])?;
+    cluster.ok("backup backup.age")?;
+    assert_has(&cluster.exits(1, "--state new restore backup.age")?, "read generation 1");
+    assert!(!cluster.path("new").exists());
+    Ok(())
+}
+
 fn encrypted(passphrase: &str, bytes: &[u8]) -> Result<Vec<u8>> {
     let mut recipient = age::scrypt::Recipient::new(passphrase.into());
     recipient.set_work_factor(10);
