@@ -60,7 +60,9 @@ fn hear_of_memory(view: &Arc<View>, controller: u32, item: Item) -> Result<()> {
             }
         }
         Item::Question(_) | Item::Answer(_) => {}
-        Item::EventKind(_) | Item::Addressed(_) | Item::Released(_) | Item::Revised(_) | Item::Reported(_) => {}
+        // Of a kind that only a newer controller knows.
+        Item::EventKind(_) => view.signals.audit_log.send_replace(()),
+        Item::Addressed(_) | Item::Released(_) | Item::Revised(_) | Item::Reported(_) => {}
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use muster_proto::{
     lock,
     v1::{AgentDigests, Bulletin, Member, news::Item},
@@ -77,6 +77,7 @@ async fn follow(view: &Arc<View>) -> Result<Infallible> {
         view.presence.replace_elsewhere(other, None);
     }
     introduce(view, &feed, true).await?;
+    let mut doubts = view.store.commits_in_doubt();
     catch_up_on_missed_effects(view).await?;
     let mut roll_calls = interval(ROLL_CALL);
     roll_calls.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -95,6 +96,8 @@ async fn follow(view: &Arc<View>) -> Result<Infallible> {
                 tell_of_streams(view, &feed).await?;
                 may_tell_at = Instant::now() + GATHERING;
             }
+            // Its news may have been passed over as this controller's own. Joining again catches up.
+            _ = doubts.changed() => bail!("a commit got no reply"),
             _ = roll_calls.tick() => call_roll(view, &mut feed).await?,
         }
     }

@@ -71,7 +71,8 @@ pub(super) fn apply_committed(view: &View, effects: &[Effect]) -> bool {
 /// For the news of a shared database, which includes this controller's own commits.
 pub fn apply_heard(view: &View, controller: u32, effect: &Effect) {
     let replaces_report = matches!(effect, Effect::Reported(..) | Effect::Released(..));
-    if controller != view.store.controller || replaces_report {
+    // A commit whose reply was lost can still land, at any later time. An effect does no harm a second time.
+    if controller != view.store.controller || replaces_report || *view.store.commits_in_doubt().borrow() > 0 {
         apply(view, effect);
     }
 }

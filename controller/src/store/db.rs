@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use muster_proto::lock;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::{
     postgres::{self, Server},
@@ -44,11 +44,14 @@ pub struct Pool {
     pub backend: Backend,
     idle: Mutex<Vec<Connection>>,
     slots: Arc<Semaphore>,
+    /// Commits that failed as far as this controller knows, and that a shared database may have kept all the same.
+    pub commits_in_doubt: watch::Sender<u64>,
 }
 
 impl Pool {
     pub fn new(backend: Backend) -> Arc<Self> {
-        Arc::new(Self { backend, idle: Mutex::default(), slots: Semaphore::new(READERS).into() })
+        let (idle, commits_in_doubt) = Default::default();
+        Arc::new(Self { backend, idle, slots: Semaphore::new(READERS).into(), commits_in_doubt })
     }
 
     pub async fn lend(self: &Arc<Self>) -> Result<Db> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
 
 use super::{
     db::{Backend, Db, Pool},
@@ -58,6 +59,10 @@ impl Reader {
 
     pub async fn feed(&self) -> Result<Feed> {
         Feed::open(self.server().context("the store is not shared")?, self.controller).await
+    }
+
+    pub fn commits_in_doubt(&self) -> watch::Receiver<u64> {
+        self.pool.commits_in_doubt.subscribe()
     }
 
     /// How many controllers serve a shared database.

@@ -138,6 +138,9 @@ impl Batches {
         }
         if outcome.is_ok() {
             outcome = transaction.script("COMMIT").await;
+            if outcome.is_err() && transaction.is_shared() {
+                self.pool.commits_in_doubt.send_modify(|count| *count += 1);
+            }
         }
         if outcome.is_err() {
             let _ = transaction.settle().await;

@@ -30,7 +30,7 @@ use crate::{
 
 pub const GRACE: Duration = Duration::from_secs(30);
 /// Only turns a hang into an error.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Database {

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 pub use harness::start_postgres;
-use harness::{Cluster, Database, GRACE};
+use harness::{Cluster, Database, GRACE, PATIENCE};
 use muster_proto::v1::{ApplyRequest, Batch, NodeState, Selection, StepState};
+use tokio::time::{sleep, timeout};
 
 use crate::{
     audit::{Actor, EventKind},
@@ -162,6 +163,27 @@ async fn nothing_is_written_to_a_newer_schema() -> Result<()> {
     let refused = cluster.operated.record(Actor::Controller.event(EventKind::Backup, "", "")).await.unwrap_err();
     assert!(refused.to_string().contains("its schema is version 99"), "{refused}");
     assert_eq!(cluster.sql("SELECT COUNT(*) FROM events WHERE kind = 'backup'")?, "0");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL: run make test as root"]
+async fn a_commit_whose_reply_is_lost_still_has_its_effects() -> Result<()> {
+    let cluster = Cluster::new(Database::Postgres, "").await?;
+    // The commit is made, and then waits for a standby that does not exist.
+    cluster.sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'")?;
+    cluster.sql("SELECT pg_reload_conf(), pg_sleep(1)")?;
+    let cut = async {
+        let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+        while cluster.sql(end)?.is_empty() {
+            sleep(SECOND / 10).await;
+        }
+        anyhow::Ok(())
+    };
+    let (applied, cut) = tokio::join!(cluster.apply("nodes: {n1: {}}", None), timeout(PATIENCE, cut));
+    cut??;
+    assert!(applied.is_err());
+    timeout(PATIENCE, cluster.operated.snapshots().wait_for(|snapshot| snapshot.generation == 2)).await??;
     Ok(())
 }
 
