@@ -2,18 +2,20 @@
 
 use anyhow::Result;
 
-use super::{Access, Entry, Host};
+use super::{Access, Entry, Host, files::leftovers::Note};
 
 pub struct Temporary<'a> {
     host: &'a Host,
     path: String,
+    _note: Note<'a>,
 }
 
 impl Host {
     pub fn temporary(&self, content: impl Into<Vec<u8>>) -> Result<Temporary<'_>> {
         let path = format!("/run/muster_{:016x}", fastrand::u64(..));
+        let _note = self.note_temporary(&path);
         self.write_for_this_boot(&path, &Entry::File { content: content.into(), access: Access::root(0o600) })?;
-        Ok(Temporary { host: self, path })
+        Ok(Temporary { host: self, path, _note })
     }
 }
 

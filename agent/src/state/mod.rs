@@ -94,6 +94,9 @@ impl Store {
             // Damage is reported when the ledger is loaded.
             _ => {}
         }
+        if let Err(error) = host.remove_leftovers() {
+            tracing::warn!("remove the temporary files of an earlier run: {error:#}");
+        }
         Ok((store, Lock { _file: file }))
     }
 

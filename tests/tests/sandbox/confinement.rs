@@ -1,10 +1,13 @@
 //! What stays in its folder, and what only its owner can read.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command, time::Instant};
 
 use anyhow::Result;
 use muster_proto::CONTROLLER_NAME;
-use muster_tests::{command::Run, sandbox::Cluster};
+use muster_tests::{
+    command::Run,
+    sandbox::{Cluster, until},
+};
 
 use crate::PAIR;
 
@@ -45,5 +48,33 @@ fn keys_specs_and_secrets_are_for_their_owner_alone() -> Result<()> {
     for path in on_the_node.map(|path| machine.path(path)).chain(in_the_state) {
         assert_eq!(path.metadata()?.permissions().mode() & 0o077, 0, "{}", path.display());
     }
+    Ok(())
+}
+
+#[test]
+fn an_agent_that_dies_within_a_write_leaves_no_copy_behind() -> Result<()> {
+    let with = |files: &str| {
+        format!("secrets: {{s: {{generate: password}}}}\nnodes: {{n1: {{config: {{files: {{{files}}}}}}}}}")
+    };
+    let cluster = Cluster::new(&with(""))?;
+    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    machine.converge()?;
+    let files: Vec<_> = (0..300).map(|number| format!("/opt/s/f{number}: {{secret: s}}")).collect();
+    cluster.apply(&with(&files.join(", ")))?;
+    let has_draft = || {
+        let names = fs::read_dir(machine.path("/opt/s")).into_iter().flatten().flatten();
+        names.into_iter().any(|entry| entry.file_name().to_string_lossy().starts_with(".muster-"))
+    };
+    until("a kill has left a draft", || {
+        let _ = fs::remove_dir_all(machine.path("/opt/s"));
+        let (agent, started) = (machine.start()?, Instant::now());
+        while !has_draft() && started.elapsed().as_secs() < 20 {}
+        drop(agent);
+        Ok(has_draft())
+    })?;
+    cluster.ok("rollback")?;
+    machine.converge()?;
+    assert!(!machine.path("/opt/s").exists());
+    assert_eq!(fs::read_dir(machine.path("/var/lib/muster-agent/temporary"))?.count(), 0);
     Ok(())
 }

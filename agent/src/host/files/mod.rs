@@ -1,5 +1,7 @@
 //! Reads, replaces and removes files. A replacement is atomic and synced, and never writes through a link.
 
+pub(super) mod leftovers;
+
 use std::{
     fs::File,
     io::{self, Read, Write},
@@ -112,6 +114,7 @@ impl Host {
         let write = || {
             let Place { directory, name, .. } = self.place(path, LastLink::Keep)?;
             let draft = format!(".muster-{:016x}", fastrand::u64(..));
+            let _note = self.note_temporary(&Path::new(path).with_file_name(&draft).to_string_lossy());
             let placed = self
                 .create(&directory, &draft, entry, is_durable)
                 .and_then(|()| Ok(fs::renameat(&directory, &draft, &directory, &name)?));
