@@ -5,7 +5,12 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use indexmap::IndexMap;
 use muster_inventory::Node;
-use muster_proto::v1::{ApplyRequest, Difference, PlanGroup, PlanReply};
+use muster_proto::{
+    NodeName,
+    v1::{ApplyRequest, Difference, PlanGroup, PlanReply},
+};
+
+use prost::Message;
 
 use super::{
     apply::Proposal,
@@ -17,6 +22,9 @@ use crate::model::selection::fold;
 
 /// How many different changes of one value are shown apart.
 const VARIANTS: usize = 8;
+
+/// The nodes, the first one's changes, and whether any other's differ from those.
+type Group = (Vec<NodeName>, Vec<Difference>, bool);
 
 pub fn plan(proposal: &Proposal, request: &ApplyRequest) -> Result<PlanReply> {
     let Proposal { snapshot, nodes, review, generation, .. } = proposal;
@@ -46,7 +54,7 @@ fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Resul
     loop {
         let varied: HashSet<_> =
             variants.iter().filter(|(_, seen)| seen.len() > VARIANTS).map(|(path, _)| path.clone()).collect();
-        let (mut groups, mut is_sound) = (IndexMap::<Vec<_>, (Vec<_>, Vec<Difference>, bool)>::new(), true);
+        let (mut groups, mut is_sound) = (IndexMap::<Vec<_>, Group>::new(), true);
         for comparison in Comparison::all(snapshot, resolver, nodes) {
             let comparison = comparison?;
             let (node, changes) = (comparison.after.node, shown_changes(&comparison)?);
@@ -72,7 +80,7 @@ fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Resul
                 *differs |= *first != changes;
             }
         }
-        let group = |(names, changes, differs): (Vec<_>, Vec<Difference>, bool)| PlanGroup {
+        let group = |(names, changes, differs): Group| PlanGroup {
             nodes: fold(&names),
             example: names.first().filter(|_| differs).map(ToString::to_string),
             varied: changes
@@ -83,9 +91,19 @@ fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Resul
             changes,
         };
         if is_sound {
-            return Ok(groups.into_values().map(group).collect());
+            return Ok(merge_equal(groups.into_values()).into_iter().map(group).collect());
         }
     }
+}
+
+/// A text that lists every node is the same for all of them, although each finds its own name in another place.
+fn merge_equal(groups: impl Iterator<Item = Group>) -> Vec<Group> {
+    let mut merged = IndexMap::<_, Group>::new();
+    for (place, (names, changes, differs)) in groups.enumerate() {
+        let key = (differs.then_some(place), changes.iter().map(Message::encode_to_vec).collect::<Vec<_>>());
+        merged.entry(key).or_insert_with(|| (Vec::new(), changes, differs)).0.extend(names);
+    }
+    merged.into_values().collect()
 }
 
 fn impersonal(text: &str, node: &Node) -> String {

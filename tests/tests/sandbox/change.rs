@@ -41,6 +41,18 @@ roles:
 }
 
 #[test]
+fn a_file_that_lists_every_node_is_one_change() -> Result<()> {
+    let before = r#"
+nodes: {"n[1-4]": {roles: [w]}}
+roles:
+  w: {files: {/all: {content: "{% for it in roles.w %}{{ it.name }}\n{% endfor %}"}}}"#;
+    let cluster = Cluster::new(before)?;
+    cluster.write(&before.replace("n[1-4]", "n[2-4]"))?;
+    assert_has(&cluster.ok("plan muster.yaml")?, "change n[2-4]\n");
+    Ok(())
+}
+
+#[test]
 fn a_plan_names_exactly_the_user_data_that_an_apply_changes() -> Result<()> {
     let mut cluster = Cluster::blank()?;
     let admin = "admin: {user: ops, ssh_keys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIoTnpO+M9VGz3lqBiaSAdacLTrzCRHRlNnge0Ul823b]}";
