@@ -231,6 +231,8 @@ fn keys_that_contradict_each_other_are_refused() {
         (drop_in("PasswordAuthentication no"), ""),
         (drop_in("Match Group guests\\n PasswordAuthentication yes"), ""),
         ("exports: {/srv: {to: [10.0.0.0/24]}}, services: {nfs-server: stopped}".into(), "`exports` needs it"),
+        ("files: {/var/lib/muster-agent/identity.json: {content: x}}".into(), "is the agent's own"),
+        ("files: {/var/lib/muster-agent2: {content: x}}".into(), ""),
         ("services: {nfs-server: stopped, sssd: stopped}".into(), ""),
     ] {
         judge(&node(&format!("{{{keys}}}")), cause);

@@ -1,9 +1,13 @@
 //! Keys of one role that contradict each other, where one would win in silence or both would fail.
 
+use std::path::Path;
+
 use muster_proto::{Spec, spec::ServiceState};
 
 use super::item_at;
 use crate::{reader::Read, role::RoleReader, yaml::Yaml};
+
+const AGENT_STATE: &str = "/var/lib/muster-agent";
 
 pub fn check(r: &RoleReader<'_>, config: &Yaml, spec: &Spec) {
     let wanted = if spec.ssh.password_login { "yes" } else { "no" };
@@ -13,6 +17,9 @@ pub fn check(r: &RoleReader<'_>, config: &Yaml, spec: &Spec) {
                 format!("sshd would ignore PasswordAuthentication in {path}; set `ssh.password_login` instead");
             r.report(item_at(config, "files", path.as_str()), message);
         }
+    }
+    for path in spec.files.keys().filter(|path| Path::new(path.as_str()).starts_with(AGENT_STATE)) {
+        r.report(item_at(config, "files", path.as_str()), format!("{AGENT_STATE} is the agent's own"));
     }
     for (service, key, is_used) in
         [("nfs-server", "exports", !spec.exports.is_empty()), ("sssd", "directory", spec.directory.is_some())]
