@@ -127,7 +127,7 @@ fn notes_on_reset(snapshot: &Snapshot, done: &Reset, new_token: bool, names_a_po
         return notes;
     }
     if names_a_pool {
-        notes.insert("a pool's token is always armed; add --new-token to replace it".to_owned());
+        notes.insert("a pool's token keeps working without a reset; add --new-token to replace it".to_owned());
     }
     if !done.with_new_token.is_empty() {
         notes.insert(format!(

@@ -76,9 +76,13 @@ pub enum Command {
     /// List the stored versions of the inventory (generations)
     History,
     /// Print the inventory of a generation, by default the current one
-    Inventory { generation: Option<u64> },
-    /// Apply an earlier generation again, by default the previous one
+    Inventory {
+        /// A number from `muster history`
+        generation: Option<u64>,
+    },
+    /// Apply an earlier generation again
     Rollback {
+        /// A number from `muster history` [default: the latest earlier one that did not halt and was not rolled back]
         generation: Option<u64>,
         #[command(flatten)]
         how: apply::How,

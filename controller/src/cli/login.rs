@@ -107,6 +107,9 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let cluster = muster_proto::plain_text(&cluster, 64);
     output.result(&result, || format!("{} has the role {} in {cluster}\n", operator.name, operator.role))?;
     console::note(format_args!("Your key is in {}. Next:\n  export MUSTER_CONTROLLER='{controller}'", path.display()));
+    if std::env::var_os("MUSTER_CREDENTIALS").is_some_and(|file| !file.is_empty()) {
+        console::note("Keep MUSTER_CREDENTIALS set to that file.");
+    }
     Ok(())
 }
 

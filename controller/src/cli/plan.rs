@@ -43,7 +43,7 @@ fn describe(plan: &PlanReply) -> String {
     sections.extend(plan.refusals.iter().map(|why| format!("`muster apply` would refuse: {why}\n")));
     let user_data = match plan.user_data.as_str() {
         "" => "No user data would differ.".into(),
-        names => format!("The user data of {names} would differ. Machines that have the old need no rebuild."),
+        names => format!("The user data of {names} would differ. Existing machines need no rebuild."),
     };
     sections.push(format!("{user_data} This is against generation {}.\n", plan.generation));
     sections.join("\n")

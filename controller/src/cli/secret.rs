@@ -18,15 +18,22 @@ pub enum Command {
     /// List the inventory's secrets, without their values
     List,
     /// Print a secret's value
-    Get { name: String },
+    Get {
+        /// The secret's name in the inventory
+        name: String,
+    },
     /// Set a secret from standard input. The final newline of a single line of text is removed
     Set {
+        /// The secret's name in the inventory
         name: String,
         #[arg(hide = true)]
         value: Option<String>,
     },
     /// Generate a new value, and send it to the nodes that use it
-    Rotate { name: String },
+    Rotate {
+        /// The secret's name in the inventory
+        name: String,
+    },
 }
 
 pub async fn run(target: &Target, command: Command, output: Output) -> Result<()> {

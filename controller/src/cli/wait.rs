@@ -63,7 +63,9 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let rows = Picture::on(Screen::stderr()).rows(groups::exact(goal.awaited(&status)), 1);
     let faults = goal.short_pools(&status).map(notices::describe_pool);
     let wave = open_wave(&status).map(|it| format!("  wave {} of {} has not passed yet\n", it.wave, it.waves));
-    let reasons: String = [rows].into_iter().chain(wave).chain(faults).chain(notices::caveat(&status)).collect();
+    let halt = status.rollout.iter().filter(|it| !it.halted.is_empty()).map(|it| notices::describe_rollout(it) + "\n");
+    let reasons: String =
+        [rows].into_iter().chain(wave).chain(halt).chain(faults).chain(notices::caveat(&status)).collect();
     bail!("not ready after {}:\n{}", humantime::format_duration(options.timeout), reasons.trim_end())
 }
 

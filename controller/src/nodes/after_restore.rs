@@ -100,7 +100,7 @@ async fn revoke_again(core: &Core, witness: &NodeName, stamp: &Stamp) -> Result<
     if names.is_empty() {
         return Ok(());
     }
-    let (view, detail) = (core.view.clone(), format!("again, since {witness} remembers what the restore lost"));
+    let (view, detail) = (core.view.clone(), format!("recovered from {witness} after the restore"));
     let write = core.commit(move |db| {
         Box::pin(async move {
             let mut revoked = Vec::new();

@@ -96,8 +96,9 @@ pub fn note_on_waves(request: &ApplyRequest, rollout: Option<&RolloutRow>) -> Op
         return request.batch.map(|_| "no enrolled node changes, so there are no waves".into());
     };
     let unjudged = fold(rollout.turns.iter().filter(|(_, turn)| !turn.is_judged).map(|(name, _)| name));
-    (!unjudged.is_empty())
-        .then(|| format!("these can show nothing about the change, so they go last, unwatched: {unjudged}"))
+    (!unjudged.is_empty()).then(|| {
+        format!("these are offline, silent or not enrolled, so they go in a last wave that is not checked: {unjudged}")
+    })
 }
 
 /// For the audit log.

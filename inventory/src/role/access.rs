@@ -23,7 +23,7 @@ pub const ENROL: Keys = Keys {
     known: &[
         key("expires", Shape::Duration, "How long an unused token lasts, or `never`. Default: 7d."),
         key("reuse", Choice(&REUSE), "Whether a new machine may take the name while its holder is offline."),
-        key("allow_from", Texts, "Where the token works from. Networks' names, CIDRs, addresses or `anywhere`."),
+        key("allow_from", Texts, "Where a machine may enrol from: network names, CIDRs, addresses or `anywhere`."),
         key("protect_metadata", Flag, "Only root may reach the metadata service. Default: true."),
         key("metadata_addresses", Texts, "The metadata service's addresses."),
         key("metadata_users", Texts, "Accounts besides root that may reach the metadata service."),

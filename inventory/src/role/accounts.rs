@@ -23,9 +23,9 @@ pub const USER: Keys = Keys {
     of: "a user",
     known: &[
         key("uid", Count, "The user's id."),
-        key("uid_from", Count, "Numbers a set of users upwards."),
+        key("uid_from", Count, "The first uid of a set of users."),
         key("group", Text, "The primary group, from `groups`."),
-        key("groups", Texts, "Further groups."),
+        key("groups", Texts, "Supplementary groups."),
         key("home", Text, "Default: /home/%u."),
         key("shell", Text, "Default: /bin/bash."),
         key("password", Map(&PASSWORD), "The secret that holds the password."),

@@ -32,7 +32,7 @@ pub const FILE: Keys = Keys {
         key("owner", Text, "A name or a number. Default: root."),
         key("group", Text, "A name or a number."),
         key("mode", Text, "Octal, such as \"0640\"."),
-        key("template", Flag, "`false` takes the text as it is."),
+        key("template", Flag, "`false` turns off template rendering."),
     ],
 };
 /// A file has one of these.

@@ -47,7 +47,7 @@ pub use accounts::{Id, read as read_accounts};
 pub const ROLE: Keys = Keys {
     of: "a role",
     known: &[
-        key("vars", Data, "Laid over the top-level `vars`."),
+        key("vars", Data, "Values for templates, which override the top-level `vars`."),
         key("enrol", Map(&access::ENROL), "How the node gets its identity."),
         key("ssh", Map(&ssh::SSH), "The SSH server."),
         key("dns", Map(&network::DNS), "Name resolution."),

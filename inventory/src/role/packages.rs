@@ -23,7 +23,7 @@ pub const REPOSITORY: Keys = Keys {
         key("components", Texts, "For `apt`. Default: main."),
         key("key", Text, "The armoured public key."),
         key("key_file", Text, "A local file that holds that key."),
-        key("unsigned", Flag, "Trusts it with no key."),
+        key("unsigned", Flag, "Uses the repository without checking signatures."),
     ],
 };
 const IS_APT: [(&str, bool); 2] = [("apt", true), ("dnf", false)];

@@ -34,7 +34,7 @@ pub const HOOK: Keys = Keys {
     known: &[
         key("run", Texts, "The program and its arguments. No shell reads them."),
         key("user", Text, "Who runs it. Default: root."),
-        key("env", ByName(&Text), "Variables, in which secrets may stand."),
+        key("env", ByName(&Text), "Environment variables. Values may use `secret()`."),
         key("after", Texts, "The steps or items that come first, or `ready`."),
         key("when", Choice(&WHENS), "When it runs."),
         key("watch", Texts, "Paths of `files` whose change runs it."),

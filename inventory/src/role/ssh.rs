@@ -18,8 +18,8 @@ pub const SSH: Keys = Keys {
     known: &[
         key("port", Count, "Where sshd listens."),
         key("password_login", Flag, "Whether sshd takes passwords. Default: false."),
-        key("host_keys", Map(&HOST_KEYS), "The lasting host keys."),
-        key("trust_hosts", Texts, "Each `@role` from which users may log in by host."),
+        key("host_keys", Map(&HOST_KEYS), "The permanent host keys."),
+        key("trust_hosts", Texts, "Each `@role` that is trusted for host-based login."),
     ],
 };
 pub const HOST_KEYS: Keys = Keys {

@@ -17,9 +17,9 @@ use crate::{
 pub const NODE: Keys = Keys {
     of: "a node",
     known: &[
-        key("roles", Texts, "In the order that they are merged."),
+        key("roles", Texts, "The roles, in the order that they are merged."),
         key("ip", Text, "If absent or empty, the address that the node calls from."),
-        key("ip_from", Text, "Numbers a set upwards from this address."),
+        key("ip_from", Text, "The first address of a set of nodes."),
         key("public_ip", Text, "Its address from outside."),
         key("prefix", Text, "Default: the name without its trailing number."),
         key("config", Map(&ROLE), "The keys of a role, for these nodes alone."),

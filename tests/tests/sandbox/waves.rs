@@ -36,6 +36,7 @@ fn a_bad_change_halts_at_its_wave_and_is_rolled_back() -> Result<()> {
     assert_has(&cluster.exits(1, "apply muster.yaml --batch 2")?, "halted at wave 2 of 3: n3 failed: files /blocked/g");
     until("the wave has ended", || Ok(running.contents()? == "new new new new old old"))?;
     assert_has(&cluster.ok("status")?, "stays ready on generation 1 until its wave");
+    assert_has(&cluster.is_not_ready("n5")?, "the rollout has halted at wave 2 of 3");
     assert_eq!(cluster.json("spec n5")?["files"]["/f"]["content"], "old");
 
     // A machine that is rebuilt meanwhile is held back too.

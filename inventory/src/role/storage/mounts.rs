@@ -21,7 +21,7 @@ pub const MOUNT: Keys = Keys {
         key("source", Text, "What to mount."),
         key("options", Text, "Mount options."),
         key("automount", Flag, "Mounts it at first use."),
-        key("required", Flag, "Whether its failure holds back readiness. Default: true."),
+        key("required", Flag, "Whether the node needs this mount to be ready. Default: true."),
         key("credentials", Map(&CREDENTIALS), "For `smb`."),
     ],
 };
