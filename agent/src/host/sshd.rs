@@ -1,8 +1,12 @@
 //! The machine's sshd: what it makes of its settings, its units, and where it listens.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::Mutex,
+};
 
 use anyhow::{Result, bail, ensure};
+use muster_proto::lock;
 
 use super::{
     Access, Command, Family, Host,
@@ -11,11 +15,15 @@ use super::{
 
 pub type Setting = (&'static str, String);
 
+/// A restart takes `/run/sshd` away for a moment, and `sshd -T` needs it.
+static RUN_DIRECTORY: Mutex<()> = Mutex::new(());
+
 /// What `sshd -T` prints for one login.
 pub struct Effective(pub String);
 
 impl Effective {
     pub fn for_login(host: &Host, user: &str, from: IpAddr) -> Result<Self> {
+        let _no_restart = lock(&RUN_DIRECTORY);
         // Debian's sshd will not even test without it, and systemd makes it only while the service runs.
         if host.family()? == Family::Debian && !host.exists("/run/sshd") {
             host.make_directory("/run/sshd", Access::root(0o755))?;
@@ -64,6 +72,7 @@ impl Units {
 
     /// Sessions outlive it. A reload would return before sshd listens again, and hide a port that is taken.
     pub fn restart(self, host: &Host) -> Result<()> {
+        let _no_test = lock(&RUN_DIRECTORY);
         host.output(&systemctl("reset-failed", &[self.socket.unwrap_or(self.service), self.service]))?;
         let Some(socket) = self.socket else { return systemd::act(host, "restart", self.service) };
         systemd::reload(host)?;

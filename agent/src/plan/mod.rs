@@ -9,7 +9,10 @@ mod files;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, MutexGuard},
+};
 
 pub use action::Undo;
 use anyhow::{Result, ensure};
@@ -43,6 +46,7 @@ pub struct Plan<'a> {
     files_changed: bool,
     /// A service reads the item's files, and the actions tell it of changes.
     notifies: bool,
+    login_turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl<'a> Plan<'a> {
@@ -61,7 +65,15 @@ impl<'a> Plan<'a> {
             named_files: BTreeSet::new(),
             files_changed: false,
             notifies: false,
+            login_turn: None,
         }
+    }
+
+    /// Waits until no other plan tests or changes logins, and keeps them waiting until this one has ended. A login that
+    /// fails for another plan's reason would undo a good change, or excuse a bad one.
+    pub fn take_login_turn(&mut self) {
+        static TURN: Mutex<()> = Mutex::new(());
+        self.login_turn.get_or_insert_with(|| muster_proto::lock(&TURN));
     }
 
     pub fn run(&mut self, command: Command) {

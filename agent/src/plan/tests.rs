@@ -78,3 +78,28 @@ fn a_dropped_block_leaves_later_edits_in_place() {
     assert_eq!(sandbox.get("/etc/a.conf").unwrap(), "theirs\nlater\n");
     assert!(context.ledger.read(|records| records.items(StepName::Time).is_empty()));
 }
+
+#[test]
+fn a_login_is_not_tested_until_another_trial_has_been_undone() {
+    let sandbox = Sandbox::new();
+    sandbox.put("/etc/gate", "open");
+    let (context, key) = (sandbox.context(json!({})), StepName::Ssh.into());
+    let (written, was_written) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut plan = Plan::new(&context, &key);
+            plan.take_login_turn();
+            plan.take_login_turn();
+            plan.config("/etc/gate", "shut").unwrap();
+            plan.guard(move |_| {
+                written.send(())?;
+                std::thread::sleep(std::time::Duration::from_millis(200));
+                bail!("locked out")
+            });
+            plan.apply(&mut 0).unwrap_err();
+        });
+        was_written.recv().unwrap();
+        Plan::new(&context, &key).take_login_turn();
+        assert_eq!(sandbox.get("/etc/gate").unwrap(), "open");
+    });
+}

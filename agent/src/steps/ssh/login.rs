@@ -117,6 +117,7 @@ fn sshds_words(host: &Host) -> String {
 
 /// Returns a test for the end of the plan: if the admin could log in before it, that must still be so.
 pub fn still_works(plan: &mut Plan) -> impl Fn(&Context) -> Result<()> + use<> {
+    plan.take_login_turn();
     let worked = Rc::new(Cell::new(false));
     let before = worked.clone();
     plan.look_first(move |context| before.set(matches!(prove(context), Ok(Proof::Shown))));
@@ -133,6 +134,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     let occasion = (plan.host.boot_id(), &plan.context.desired.assignment().digest, changes);
     let occasion = Some(fingerprint(&serde_json::to_string(&occasion)?));
     if plan.note() != occasion {
+        plan.take_login_turn();
         match prove(plan.context)? {
             Proof::Shown => plan.remember(occasion),
             Proof::Impossible(why) => plan.outcome = Outcome::new(StepState::Skipped, why),

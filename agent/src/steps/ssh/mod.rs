@@ -41,6 +41,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     if plan.host.is_sandbox() {
         return Ok(());
     }
+    plan.take_login_turn();
     plan_settings(plan)?;
     plan_admin_keys(plan)?;
     let moving = port::plan(plan)?;
@@ -84,6 +85,7 @@ fn verify_for_users(context: &Context) -> Result<()> {
 
 /// For a file of the inventory's that sshd reads. It may not override what held before.
 pub fn plan_tested_change(plan: &mut Plan) -> Result<()> {
+    plan.take_login_turn();
     let before = admission::admin_settings(plan.context).ok();
     let mut held = settings(plan.context);
     held.retain(|setting| before.as_ref().is_some_and(|before| before.verify(std::slice::from_ref(setting)).is_ok()));
