@@ -187,7 +187,7 @@ impl Agent {
 
         let (received, held) = watch::channel(received);
         let (sender, events) = mpsc::unbounded_channel();
-        let worker = Worker::new(host.clone(), once);
+        let worker = Worker::new(host.clone(), once, reporter.started);
         if let Ok(ledger) = worker.ledger()
             && dormant.is_none()
             && !host.is_sandbox()

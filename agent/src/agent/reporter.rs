@@ -37,7 +37,7 @@ pub struct Reporter {
     link: String,
     conversation: Option<Conversation>,
     status: Status,
-    started: Instant,
+    pub started: Instant,
     timeline: Timeline,
     /// When to publish what has happened since the last time.
     due: Option<Instant>,

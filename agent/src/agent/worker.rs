@@ -45,9 +45,9 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(host: Host, once: bool) -> Self {
+    pub fn new(host: Host, once: bool, started: Instant) -> Self {
         let (sender, finished) = mpsc::unbounded_channel();
-        let (engine, contact) = (Engine::new(once), watch::Sender::new(None));
+        let (engine, contact) = (Engine::new(once).counting_from(started), watch::Sender::new(None));
         Self {
             ledger: load_ledger(&host).inspect_err(|fault| tracing::warn!("{fault}")),
             postponed: None,

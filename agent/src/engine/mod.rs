@@ -52,13 +52,17 @@ pub struct Engine {
     items: BTreeMap<Key, Item>,
     /// A run that ends at its first failure has no use for retries.
     final_failures: bool,
-    /// The first time that it was told, which reports count from.
+    /// What the times in reports count from.
     epoch: Option<Instant>,
 }
 
 impl Engine {
     pub fn new(final_failures: bool) -> Self {
         Self { final_failures, ..Self::default() }
+    }
+
+    pub fn counting_from(self, epoch: Instant) -> Self {
+        Self { epoch: Some(epoch), ..self }
     }
 
     /// Items that stay keep their state. One that is dropped while it runs is shown until it ends.
@@ -115,7 +119,6 @@ impl Engine {
     }
 
     pub fn start_jobs(&mut self, now: Instant) -> Vec<Job> {
-        self.epoch.get_or_insert(now);
         self.expire(now);
         let mut jobs = Vec::new();
         // Shutting one task's gate may decide another's.

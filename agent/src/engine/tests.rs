@@ -127,3 +127,11 @@ fn a_new_wish_for_one_item_cancels_its_job_and_no_other_and_all_of_that_job_runs
     let again = engine.start_jobs(now).remove(0);
     assert!(again.items == ["a", "b"] && !again.cancellation.is_cancelled());
 }
+
+#[test]
+fn times_count_from_the_agents_start_and_not_from_the_first_job() {
+    let Bench(engine, started) = Bench::new(vec![task(Files)]);
+    let mut bench = Bench(engine.counting_from(started), started + Duration::from_secs(3));
+    bench.start();
+    assert_eq!(bench.0.steps()[0].began_ms, Some(3000));
+}
