@@ -50,12 +50,12 @@ pub fn follow_up(exposure: Option<&Exposure>, notes: &[String]) {
         if !secrets.is_empty() {
             let secrets = secrets.join(", ");
             console::note(format_args!(
-                "Those machines had these secrets: {secrets}. Change each with `muster secret rotate` or `set`."
+                "Those machines held these secrets: {secrets}. Change each with `muster secret rotate` or `set`."
             ));
         }
         if !shared_host_keys.is_empty() {
             console::note(format_args!(
-                "Those machines had host keys that other nodes share. Run `muster rotate-host-keys '{shared_host_keys}'`."
+                "Those machines held host keys that other nodes share. Run `muster rotate-host-keys '{shared_host_keys}'`."
             ));
         }
     }
