@@ -119,8 +119,12 @@ fn a_flood_of_wrong_tokens_writes_little_and_a_node_enrols_meanwhile() -> Result
     let (_daemon, node) = (cluster.serve()?, RawNode::new(&cluster, "n1")?);
     let agent = cluster.machine("n1")?.start()?;
     block_on(async {
-        let (channel, proof) = node.connect().await?;
+        let (mut channel, mut proof) = node.connect().await?;
         for guess in 0..2000 {
+            // A caller with no certificate may stay for a minute, and a busy machine needs longer than that for all.
+            if guess % 200 == 199 {
+                (channel, proof) = node.connect().await?;
+            }
             let name = format!("n{}", guess % 500);
             let request = EnrolRequest { name, token: format!("{guess:064}"), ..node.enrol_request(proof.clone()) };
             let refusal = NodeClient::new(channel.clone()).enrol(request).await.unwrap_err();
