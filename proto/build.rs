@@ -15,7 +15,8 @@ const PRINTED_FIELDS: [(&str, &str); 5] = [
 ];
 
 /// These carry secrets. `redacted.rs` gives them their `Debug`.
-const SECRET_MESSAGES: [&str; 9] = [
+const SECRET_MESSAGES: [&str; 10] = [
+    "Part",
     "LoginRequest",
     "Invitation",
     "EnrolRequest",
@@ -36,6 +37,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_transport(false)
         .codec_path("crate::codec::Frugal")
         .btree_map(".")
+        .bytes(path("Part.data"))
         .skip_debug(SECRET_MESSAGES.map(path));
     for message in PRINTED_MESSAGES.split_whitespace() {
         builder = builder.message_attribute(path(message), "#[derive(serde::Serialize)]");

@@ -2,34 +2,36 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, ensure};
 use muster_proto::{
     AbsolutePath, Spec, StepName,
-    spec::has_capability,
+    parts::Parts,
     v1::{Assignment, Update, Wait},
 };
 
 use crate::engine::Key;
 
 pub struct Desired {
+    /// With its assignment and roster.
     pub update: Arc<Update>,
     pub spec: Spec,
+    pub parts: Parts,
 }
 
 impl Desired {
-    pub fn new(update: Arc<Update>) -> Result<Self> {
-        let assignment = update.assignment.as_ref().context("the controller sent no assignment")?;
-        if let Some(lacking) = assignment.capabilities.iter().find(|name| !has_capability(name)) {
-            bail!("the spec needs the capability {lacking:?}, which this agent lacks: install a newer agent");
-        }
-        let mut spec: Spec = serde_json::from_str(&assignment.spec).context("this agent cannot read its spec")?;
+    pub fn new(update: Update, parts: Parts) -> Result<Self> {
+        ensure!(
+            !parts.0.is_empty(),
+            "there is no spec that this agent can read; a controller sends none to a newer agent"
+        );
+        let (update, mut spec) = parts.assemble(update)?;
         // A held path that is spelt differently from the ledger's would pass for one that the spec has dropped.
         for hold in &mut spec.held {
             if let Ok(path) = hold.item.parse::<AbsolutePath>() {
                 hold.item = path.to_string();
             }
         }
-        Ok(Self { update, spec })
+        Ok(Self { update: update.into(), spec, parts })
     }
 
     pub fn assignment(&self) -> &Assignment {
@@ -70,13 +72,14 @@ impl Desired {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::desired;
 
     #[test]
     fn secrets_are_redacted_whole_and_line_by_line() {
         let mut update = crate::testing::update(serde_json::json!({}));
         let secrets = [("pin", "1234"), ("long", "1234-more"), ("key", "first-line\nsecond-line\n"), ("empty", "")];
         update.assignment.as_mut().unwrap().secrets = secrets.map(|(name, value)| (name.into(), value.into())).into();
-        let redacted = Desired::new(update.into()).unwrap().redact("a 1234 b 1234-more c second-line");
+        let redacted = desired(update).unwrap().redact("a 1234 b 1234-more c second-line");
         assert_eq!(redacted, "a <secret pin> b <secret long> c <secret key>");
     }
 
@@ -84,6 +87,6 @@ mod tests {
     fn an_unknown_capability_is_refused() {
         let assignment = Assignment { capabilities: vec!["base".into(), "warp".into()], ..Default::default() };
         let update = Update { assignment: Some(assignment), ..Default::default() };
-        assert!(Desired::new(update.into()).is_err_and(|error| error.to_string().contains("\"warp\"")));
+        assert!(desired(update).is_err_and(|error| error.to_string().contains("\"warp\"")));
     }
 }

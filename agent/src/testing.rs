@@ -5,6 +5,7 @@ use std::{fs, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Insta
 use anyhow::Result;
 use muster_proto::{
     Spec,
+    parts::Parts,
     spec::Directory,
     v1::{Assignment, Report, StepReport, Update},
 };
@@ -31,6 +32,11 @@ pub fn spec(keys: Value) -> Spec {
 pub fn update(keys: Value) -> Update {
     let assignment = Assignment { spec: serde_json::to_string(&spec(keys)).unwrap(), ..Default::default() };
     Update { generation: 1, assignment: Some(assignment), ..Default::default() }
+}
+
+pub fn desired(mut update: Update) -> Result<Desired> {
+    let parts = Parts::of_whole(update.assignment.take().unwrap(), update.roster.take())?;
+    Desired::new(update, parts)
 }
 
 pub fn directory() -> Directory {
@@ -88,7 +94,7 @@ impl Sandbox {
         Arc::new(Context {
             host: self.host.clone(),
             ledger: Ledger::load(&Store::at(&self.host)).unwrap().into(),
-            desired: Desired::new(update.into()).unwrap().into(),
+            desired: desired(update).unwrap().into(),
             failed_trials: Arc::default(),
             contact: watch::channel(None).1,
             cancellation: Default::default(),

@@ -14,8 +14,7 @@ pub fn check(inventory: &Inventory, text: &str, document: &Yaml, findings: &mut 
     let resolver = Resolver::new(inventory.clone(), Arc::default());
     let shared = RefCell::new(std::mem::take(findings));
     for (name, role) in &inventory.roles {
-        let is_used = !role.members.is_empty() || inventory.pools.values().any(|pool| pool.roles.contains(name));
-        RoleReader::new(&resolver, None, &shared).check_alone(&role.body, is_used);
+        RoleReader::new(&resolver, None, &shared).check_alone(&role.body, inventory.is_role_used(name));
     }
     let mut pitfalls = (inventory.edition >= Edition::Second).then(|| Pitfalls::new(&resolver, &shared));
     if let Some(pitfalls) = &pitfalls {

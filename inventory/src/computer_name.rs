@@ -9,7 +9,7 @@ pub fn computer_name(node: &NodeName, cluster: &NodeName) -> Result<ComputerName
     if name.len() <= 15 && !name.bytes().all(|byte| byte.is_ascii_digit()) {
         return name.parse();
     }
-    let hash = crate::digest([cluster.as_str().as_bytes(), name.as_bytes()]);
+    let hash = muster_proto::digest([cluster.as_str().as_bytes(), name.as_bytes()]);
     let tail: String = hash[..8].iter().map(|byte| char::from(BASE32[usize::from(byte % 32)])).collect();
     format!("{}-{tail}", &name[..name.len().min(6)]).parse()
 }

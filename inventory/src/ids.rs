@@ -9,7 +9,7 @@ use crate::{
     model::Node,
     problem::Findings,
     resolver::Resolver,
-    role::{Id, RoleReader, read_accounts},
+    role::{Id, RoleReader, account_identities, read_accounts},
 };
 
 /// Numbers, by their kind (`uid` or `gid`) and name.
@@ -46,12 +46,19 @@ impl AccountIds {
     }
 }
 
-/// One node stands for all of its profile, since no id is a template. Errors in the accounts are reported elsewhere.
+/// One node stands for all that have its accounts, since no id is a template. Errors in the accounts are reported elsewhere.
 fn by_profile(resolver: &Resolver) -> impl Iterator<Item = (&Node, Vec<Id>)> {
     let mut profiles = HashSet::new();
-    resolver.inventory.nodes.iter().filter(move |node| profiles.insert(node.profile.id)).map(|node| {
-        (node, read_accounts(&RoleReader::new(resolver, Some(node), &RefCell::default()), &node.profile.config).ids)
-    })
+    resolver.inventory.nodes.iter().filter(move |node| profiles.insert(account_identities(&node.profile.config))).map(
+        |node| {
+            (
+                node,
+                read_accounts(&RoleReader::new(resolver, Some(node), &RefCell::default()), &node.profile.config)
+                    .ids
+                    .clone(),
+            )
+        },
+    )
 }
 
 pub fn check(resolver: &Resolver, findings: &mut Findings) {

@@ -4,7 +4,6 @@
 mod bad_input;
 mod check;
 mod computer_name;
-mod digest;
 #[cfg(test)]
 mod directory_tests;
 mod edition;
@@ -15,6 +14,7 @@ mod ids;
 mod keys;
 mod known_nodes;
 mod local_files;
+mod memo;
 mod merge;
 mod model;
 #[cfg(test)]
@@ -44,7 +44,6 @@ pub mod yaml;
 
 pub use bad_input::{bad_input, is_bad_input};
 pub use computer_name::computer_name;
-pub use digest::digest;
 pub use ids::AccountIds;
 pub use known_nodes::KnownNodes;
 pub use model::{

@@ -6,12 +6,13 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use muster_proto::lock;
+use bytes::Bytes;
+use muster_proto::{lock, parts::Shared};
 
 use crate::{
     private_keys,
     problem::Position,
-    template::Templates,
+    template::{Templates, is_template},
     yaml::{Style, Value, Yaml},
 };
 
@@ -29,15 +30,16 @@ pub struct LocalFiles {
 
 pub struct LocalFile {
     pub path: String,
-    pub bytes: Arc<[u8]>,
+    pub bytes: Shared<Bytes>,
     pub is_executable: bool,
     form: OnceLock<Form>,
     private_key_at: OnceLock<Option<Position>>,
 }
 
 pub enum Form {
-    /// The text as a value whose positions are those of its file, and its template if it holds one.
-    Text(Yaml, Box<Templates>),
+    Text(Shared<Arc<str>>),
+    /// The text as a value whose positions are those of its file.
+    Template(Yaml, Box<Templates>),
     /// It was meant as a template, and this is the first byte that is not text.
     BrokenTemplate(Position),
     Binary,
@@ -90,11 +92,12 @@ impl LocalFile {
 
     pub fn form(&self) -> &Form {
         self.form.get_or_init(|| match self.decode() {
+            (text, None) if !is_template(&text) => Form::Text(text.as_str().into()),
             (text, None) => {
                 let yaml = Yaml { at: Position::START, value: Value::Scalar(text.into(), Style::Block) };
                 let mut templates = Templates::of_file(&self.path);
                 templates.compile_all(&yaml);
-                Form::Text(yaml, templates.into())
+                Form::Template(yaml, templates.into())
             }
             (text, Some(flaw)) if !text.contains('\0') && has_whole_tag(&text) => {
                 Form::BrokenTemplate(Position::after(&text[..flaw]))

@@ -3,14 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use ipnet::IpNet;
 use muster_proto::{
     AbsolutePath, DnsName, Endpoint, Host, Line, NodeName, SecretName,
-    spec::{Admin, Ldap},
+    spec::{Admin, Content, Ldap},
 };
 
 use crate::{edition::Edition, local_files::LocalFiles, problem::Position, template::Templates, yaml::Yaml};
@@ -51,6 +51,8 @@ pub struct Contents {
     pub(crate) roles: BTreeMap<String, Role>,
     pub(crate) templates: Templates,
     pub(crate) local_files: LocalFiles,
+    /// Content that is no template, by its identity and whether it is in base64. All nodes share it.
+    pub(crate) literals: Mutex<HashMap<(usize, bool), Content>>,
     /// Those that some node's `ssh.trust_hosts` may name.
     pub(crate) trusted_roles: BTreeSet<String>,
     pub(crate) cloud_at: Position,
@@ -236,6 +238,12 @@ impl Contents {
 
     pub fn role_names(&self) -> impl Iterator<Item = &str> {
         self.roles.keys().map(String::as_str)
+    }
+
+    /// Whether any node or pool has it.
+    pub(crate) fn is_role_used(&self, name: &str) -> bool {
+        self.roles.get(name).is_some_and(|role| !role.members.is_empty())
+            || self.pools.values().any(|pool| name == "all" || pool.roles.iter().any(|role| role == name))
     }
 
     /// Whether `controller.addresses` points at this node.

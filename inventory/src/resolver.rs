@@ -6,18 +6,18 @@ use std::{
 };
 
 use ipnet::IpNet;
-use muster_proto::{lock, nodeset, spec::TrustedHosts};
+use muster_proto::{lock, nodeset, parts::Shared, spec::TrustedHosts};
 
 use crate::{
     known_nodes::{KnownNodes, RolesWithRevoked},
+    memo::{Memo, Reads},
     model::{Inventory, Node, Role},
     render::{Rendered, Scope, render},
+    role::Accounts,
     template::{Template, TemplateError, Templates},
     yaml::Yaml,
 };
 
-/// A template, and the profile whose `vars` it read.
-type SharedKey = (Arc<str>, Option<usize>);
 /// Roles, and networks beside them.
 type GroupKey = (Vec<String>, Vec<IpNet>);
 
@@ -26,8 +26,10 @@ pub struct Resolver {
     pub inventory: Inventory,
     pub known_nodes: Arc<KnownNodes>,
     with_revoked: Arc<RolesWithRevoked>,
-    /// A template that does not read `node` is rendered once, however many nodes have it.
-    shared: Mutex<HashMap<SharedKey, Result<Rendered, TemplateError>>>,
+    /// By the template's name.
+    rendered: Memo<Arc<str>, Result<Rendered, TemplateError>>,
+    /// By the identities of `users` and `groups`.
+    pub(crate) accounts: Memo<[usize; 2], Arc<Accounts>>,
     groups: Mutex<HashMap<GroupKey, TrustedHosts>>,
 }
 
@@ -40,7 +42,8 @@ impl Resolver {
         };
         let roles = inventory.roles.iter().filter(|_| !known_nodes.revoked.is_empty());
         let with_revoked = Arc::new(roles.filter_map(thin).collect());
-        Self { inventory, known_nodes, with_revoked, shared: Mutex::default(), groups: Mutex::default() }
+        let (rendered, accounts, groups) = Default::default();
+        Self { inventory, known_nodes, with_revoked, rendered, accounts, groups }
     }
 
     /// The roles' nodes that are not revoked, and their addresses. A pool counts as all of its names and its networks,
@@ -56,12 +59,12 @@ impl Resolver {
             let pools = pools.filter(|pool| roles.iter().any(|role| role == "all" || pool.roles.contains(role)));
             let from = named.map(IpNet::from).chain(pools.flat_map(|pool| &pool.allow_from).chain(networks).copied());
             TrustedHosts {
-                nodes: nodeset::fold(nodes.iter().map(|node| node.name.as_str())),
-                from: IpNet::aggregate(&from.collect()).into(),
+                nodes: nodeset::fold(nodes.iter().map(|node| node.name.as_str())).as_str().into(),
+                from: Shared::new(IpNet::aggregate(&from.collect())),
             }
         };
         if roles.is_empty() {
-            return TrustedHosts { nodes: String::new(), from: IpNet::aggregate(&networks).into() };
+            return TrustedHosts { nodes: Shared::default(), from: Shared::new(IpNet::aggregate(&networks)) };
         }
         lock(&self.groups).entry((roles, networks)).or_insert_with_key(gather).clone()
     }
@@ -72,23 +75,16 @@ impl Resolver {
         template: &Template,
         yaml: &Yaml,
         node: &Node,
-    ) -> Result<Rendered, TemplateError> {
-        let afresh = || {
+    ) -> (Result<Rendered, TemplateError>, Arc<Reads>) {
+        self.rendered.get(template.name.clone(), node, || {
             let node = self.inventory.index_by_name[&node.name];
             let (inventory, known_nodes) = (self.inventory.clone(), self.known_nodes.clone());
-            let scope = Scope {
-                inventory,
-                known_nodes,
-                with_revoked: self.with_revoked.clone(),
-                node,
-                is_shared: !template.reads_node,
-            };
-            render(templates, template, yaml, scope)
-        };
-        if template.reads_node {
-            return afresh();
-        }
-        let key = (template.name.clone(), template.reads_vars.then_some(node.profile.id));
-        lock(&self.shared).entry(key).or_insert_with(afresh).clone()
+            render(
+                templates,
+                template,
+                yaml,
+                Scope { inventory, known_nodes, with_revoked: self.with_revoked.clone(), node },
+            )
+        })
     }
 }

@@ -6,9 +6,11 @@ use std::{
     io::Read,
     os::unix::fs::PermissionsExt,
     path::Path,
+    sync::Mutex,
 };
 
 use anyhow::Result;
+use muster_proto::lock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
@@ -103,9 +105,9 @@ impl Source {
     }
 
     fn sent_files(&self) -> LocalFiles {
-        let (sent, executables) = (self.files.clone(), self.executables.clone());
+        let (sent, executables) = (Mutex::new(self.files.clone()), self.executables.clone());
         LocalFiles::new(move |path| {
-            let bytes = sent.get(path).cloned().ok_or_else(|| format!("{path} was not sent"))?;
+            let bytes = lock(&sent).remove(path).ok_or_else(|| format!("{path} was not sent"))?;
             Ok(Fetched { bytes, is_executable: executables.contains(path) })
         })
     }

@@ -118,7 +118,7 @@ roles: {w: }",
     );
     let known_nodes = KnownNodes { revoked: ["n2".parse().unwrap()].into(), ..KnownNodes::default() };
     let export = &spec_knowing(&inventory, "nfs", known_nodes).exports["/srv"];
-    assert_eq!(crate::words::list(&export.to), "10.0.0.11/32, 10.1.0.0/16");
+    assert_eq!(crate::words::list(&*export.to), "10.0.0.11/32, 10.1.0.0/16");
     assert!(export.root_squash);
 }
 

@@ -22,6 +22,8 @@ macro_rules! stored_as_text {
 mod bootstrap;
 mod channel;
 mod codec;
+pub mod compression;
+mod digest;
 mod endpoint;
 #[cfg(test)]
 mod fuzz;
@@ -29,16 +31,17 @@ pub mod in_base64;
 mod mode;
 mod names;
 pub mod nodeset;
+pub mod parts;
 mod redacted;
 mod report;
 mod roster;
-mod roster_change;
 pub mod spec;
 mod sync;
 mod text;
 
 pub use bootstrap::Bootstrap;
 pub use channel::Channel;
+pub use digest::digest;
 pub use endpoint::{Endpoint, Host};
 pub use mode::Mode;
 pub use names::{

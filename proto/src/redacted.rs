@@ -40,6 +40,7 @@ debug_shows_only! {
     EnrolRequest { name, hostname }
     Assignment { digest, capabilities }
     HostKey { public_key }
+    Part { name, packing }
     JoinTicket { server }
     UserData { name }
     SecretValue { name }

@@ -29,7 +29,7 @@ fn nth(name: &str, address: IpAddr, offset: u32) -> Option<(String, IpAddr)> {
 }
 
 impl Roster {
-    /// Entries fold best in natural order. The digest is left for the caller to fill in.
+    /// Entries fold best in natural order.
     pub fn fold<'a>(entries: impl IntoIterator<Item = (&'a NodeName, IpAddr)>) -> Self {
         let mut runs: Vec<(&str, IpAddr, u32)> = Vec::new();
         for (name, address) in entries {

@@ -13,6 +13,7 @@ use std::{
 use anyhow::Result;
 use muster_proto::{
     Bootstrap, Progress, StepName,
+    parts::Parts,
     v1::{AgentOffer, Report, Update},
 };
 use tokio::{
@@ -31,7 +32,7 @@ use crate::{
     plan::Contact,
     report::bounded_report,
     state::{Status, Store},
-    steps,
+    steps, upgrade,
 };
 
 /// For a state file that cannot be read or written.
@@ -73,7 +74,7 @@ struct Agent {
     dormant: Option<Arc<Desired>>,
     /// Why the latest update cannot be followed, or could not be stored.
     error: String,
-    unsaved: Option<Arc<Update>>,
+    unsaved: Option<Arc<Desired>>,
 }
 
 pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Summary> {
@@ -132,26 +133,26 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
             .flatten()
             .fold(next_recheck, Instant::min);
         tokio::select! {
-                   event = events.recv() => match event {
-                       Some(Event::Down(trouble @ Trouble::Refused(_))) if agent.once => {
-                           agent.reporter.close(&trouble);
-                           break Ending::Refused(trouble);
-                       }
-                       Some(event) => agent.handle(event),
-                       None => anyhow::bail!("the link to the controller has stopped"),
-                   },
-                   changed = agent.worker.next() => agent.reporter.facts_may_differ |= changed,
-                   () = agent.upgrader.finish_download() => {}
-                   () = sleep_until(wake.into()) => {
-        agent.save();
-        agent.worker.retry_ledger();
+            event = events.recv() => match event {
+                Some(Event::Down(trouble @ Trouble::Refused(_))) if agent.once => {
+                    agent.reporter.close(&trouble);
+                    break Ending::Refused(trouble);
+                }
+                Some(event) => agent.handle(event),
+                None => anyhow::bail!("the link to the controller has stopped"),
+            },
+            changed = agent.worker.next() => agent.reporter.facts_may_differ |= changed,
+            () = agent.upgrader.finish_download() => {}
+            () = sleep_until(wake.into()) => {
+                agent.save();
+                agent.worker.retry_ledger();
+            }
+            () = firewall_changed.notified() => agent.worker.recheck_step(StepName::Firewall),
+            _ = hangup.recv() => next_recheck = Instant::now(),
+            () = &mut timeout, if agent.once => break Ending::TimedOut,
+            _ = terminate.recv() => break Ending::Signalled,
+            _ = interrupt.recv() => break Ending::Signalled,
         }
-                   () = firewall_changed.notified() => agent.worker.recheck_step(StepName::Firewall),
-                   _ = hangup.recv() => next_recheck = Instant::now(),
-                   () = &mut timeout, if agent.once => break Ending::TimedOut,
-                   _ = terminate.recv() => break Ending::Signalled,
-                   _ = interrupt.recv() => break Ending::Signalled,
-               }
         if next_recheck <= Instant::now() {
             next_recheck = Instant::now() + backoff::about(options.recheck);
             agent.recheck();
@@ -174,7 +175,8 @@ impl Agent {
         once: bool,
     ) -> Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         store.save_settings(&settings)?;
-        let stored = store.update().and_then(|update| update.map(|update| Desired::new(update.into())).transpose());
+        let stored =
+            store.update().and_then(|update| update.map(|(update, parts)| Desired::new(update, parts)).transpose());
         let (dormant, error) = match stored {
             Ok(dormant) => (dormant, String::new()),
             Err(error) => {
@@ -184,6 +186,7 @@ impl Agent {
             }
         };
         let received = dormant.as_ref().map(holdings_of).unwrap_or_default();
+        let parts = dormant.as_ref().map(|desired| desired.parts.clone()).unwrap_or_default();
 
         let (received, held) = watch::channel(received);
         let (sender, events) = mpsc::unbounded_channel();
@@ -208,6 +211,8 @@ impl Agent {
                 save,
                 hostname: host.hostname(),
                 received: held,
+                parts,
+                known_parts: |_| None,
                 events: sender,
                 patience: Default::default(),
             }
@@ -245,10 +250,10 @@ impl Agent {
                     self.follow_stored();
                 }
             }
-            Event::Update(update) => {
+            Event::Update(update, parts) => {
                 self.reporter.hear(false);
                 self.upgrader.consider(update.agent_offer.as_ref());
-                self.accept(update);
+                self.accept(*update, parts);
                 self.follow_stored();
             }
             Event::Stored(sequence) => self.reporter.confirm(sequence),
@@ -261,20 +266,21 @@ impl Agent {
         }
     }
 
-    fn accept(&mut self, update: Arc<Update>) {
+    fn accept(&mut self, update: Update, parts: Parts) {
         let held = self.received.borrow().update.generation;
         if update.generation < held {
             return tracing::warn!("ignoring generation {}, since this node has {held}", update.generation);
         }
-        match Desired::new(update.clone()) {
+        let generation = update.generation;
+        match Desired::new(update, parts).map(Arc::new) {
             Ok(desired) => {
                 self.received.send_replace(holdings_of(&desired));
-                (self.dormant, self.unsaved) = (None, Some(update));
+                (self.dormant, self.unsaved) = (None, Some(desired.clone()));
                 self.save();
-                self.worker.follow(desired.into());
+                self.worker.follow(desired);
             }
             Err(error) => {
-                (self.error, self.unsaved) = (format!("generation {}: {error:#}", update.generation), None);
+                (self.error, self.unsaved) = (format!("generation {generation}: {error:#}"), None);
                 tracing::warn!("{}", self.error);
             }
         }
@@ -282,10 +288,14 @@ impl Agent {
 
     /// A node that cannot store its spec would go back to an older one at a reboot, so it is not ready.
     fn save(&mut self) {
-        let Some(update) = self.unsaved.take() else { return };
+        let Some(desired) = self.unsaved.take() else { return };
         self.error.clear();
-        if let Err(error) = self.store.save_update(&update) {
-            (self.error, self.unsaved) = (format!("store the spec: {error:#}"), Some(update));
+        let saved = match upgrade::is_on_trial() {
+            true => self.store.save_whole(&desired),
+            false => self.store.save_update(&desired.update, &desired.parts),
+        };
+        if let Err(error) = saved {
+            (self.error, self.unsaved) = (format!("store the spec: {error:#}"), Some(desired));
         }
     }
 

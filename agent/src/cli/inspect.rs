@@ -25,9 +25,9 @@ pub fn status(host: &Host, output: Format) -> Result<bool> {
 
 pub fn plan(host: Host, output: Format) -> Result<bool> {
     let store = Store::inspect(&host)?;
-    let update = store.update()?.context("there is no spec here yet: `muster-agent run` fetches one")?;
+    let (update, parts) = store.update()?.context("there is no spec here yet: `muster-agent run` fetches one")?;
     let generation = update.generation;
-    let (ledger, desired) = (Ledger::load(&store)?.into(), Desired::new(update.into())?.into());
+    let (ledger, desired) = (Ledger::load(&store)?.into(), Desired::new(update, parts)?.into());
     let (failed_trials, contact) = (Default::default(), watch::channel(None).1);
     let previews =
         steps::preview(&Context { host, ledger, desired, failed_trials, contact, cancellation: Default::default() });

@@ -9,10 +9,9 @@ use super::BadInput;
 use crate::{host::Host, state::Store};
 
 pub fn print(host: &Host, name: &str) -> Result<bool> {
-    let held = Store::inspect(host)?.update()?.and_then(|update| update.assignment).unwrap_or_default().secrets;
-    let Some(value) = held.get(name) else {
+    let Some(value) = Store::inspect(host)?.secret(name)? else {
         bail!(BadInput(anyhow!("this node holds no secret `{}`", plain_text(name, 128))));
     };
-    io::stdout().write_all(value)?;
+    io::stdout().write_all(&value)?;
     Ok(io::stdout().flush().map(|()| true)?)
 }

@@ -5,6 +5,7 @@
 mod certify;
 mod dial;
 mod identity;
+mod parts;
 mod patience;
 mod session;
 mod spread;
@@ -17,7 +18,9 @@ use std::{
 pub(crate) use dial::tls_config;
 pub use identity::{Credential, Identity};
 use muster_proto::{
-    Bootstrap, Endpoint, plain_text,
+    Bootstrap, Endpoint,
+    parts::{Blob, Digest, Parts},
+    plain_text,
     v1::{Update, Welcome},
 };
 pub use patience::Patience;
@@ -71,14 +74,14 @@ pub enum Event {
         welcome: Welcome,
         at: Instant,
     },
-    /// Whole: what the controller left out is filled in from what the node held.
-    Update(Arc<Update>),
+    /// With all of its parts, also those that the node held already.
+    Update(Box<Update>, Parts),
     Stored(u64),
     /// There is no session. The link keeps trying.
     Down(Trouble),
 }
 
-/// What the node holds, which the next session starts from.
+/// What the node has accepted, which the next session starts from.
 #[derive(Debug, Clone, Default)]
 pub struct Received {
     pub update: Arc<Update>,
@@ -96,6 +99,10 @@ pub struct Link {
     pub save: SaveIdentity,
     pub hostname: String,
     pub received: watch::Receiver<Received>,
+    /// All that have arrived, whether or not the node has accepted them.
+    pub parts: Parts,
+    /// Lets the links of one process share a long part.
+    pub known_parts: fn(&Digest) -> Option<Blob>,
     pub events: mpsc::UnboundedSender<Event>,
     pub patience: Patience,
 }

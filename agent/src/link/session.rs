@@ -2,7 +2,6 @@
 
 use std::{
     convert::Infallible,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -22,6 +21,7 @@ use super::{
     Event, Link, Trouble,
     dial::{Connection, tls_config},
     is_transport_failure,
+    parts::complete,
 };
 use crate::backoff;
 
@@ -29,6 +29,8 @@ const WELCOME_DEADLINE: Duration = Duration::from_secs(90);
 /// Joins queue at the controller.
 const JOIN_DEADLINE: Duration = Duration::from_secs(900);
 const MAX_AGENT_BYTES: usize = 512 << 20;
+/// More would not fit in a Hello.
+const MOST_LISTED_PARTS: usize = 40_000;
 const RENEWAL_RETRY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(600));
 /// Bounds on the time between two renewals within one session.
 const RENEWAL_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(365 * 86_400));
@@ -79,7 +81,6 @@ pub(super) struct Stream {
     session: Session,
     inbox: Streaming<ControllerMessage>,
     welcome: Welcome,
-    held: Arc<Update>,
 }
 
 impl Link {
@@ -93,25 +94,28 @@ impl Link {
             identity.last_reached = last_reached;
             self.store(identity).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
+        if self.parts.0.len() > MOST_LISTED_PARTS {
+            self.parts.0.clear();
+        }
         let held = self.received.borrow().update.clone();
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let session = Session { outbox, client: client.clone() };
         session.send(agent_message::Body::Hello(Hello {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
-            assignment_digest: held.assignment.as_ref().map(|held| held.digest.clone()).unwrap_or_default(),
-            roster_digest: held.roster.as_ref().map(|held| held.digest.clone()).unwrap_or_default(),
+            held_parts: Some((&self.parts).into()),
             generation: held.generation,
             stamp: held.stamp.clone(),
             secret_digests: (held.assignment.iter().flat_map(|held| &held.secrets))
                 .map(|(name, value)| (name.clone(), digest(&SHA256, value).as_ref().to_vec()))
                 .collect(),
+            ..Hello::default()
         }));
         let greet = async {
             let mut inbox = client.session(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
             Ok::<_, tonic::Status>((inbox.message().await?.and_then(|message| message.body), inbox))
         };
         match timeout(WELCOME_DEADLINE, greet).await {
-            Ok(Ok((Some(Body::Welcome(welcome)), inbox))) => Ok(Stream { session, inbox, welcome, held }),
+            Ok(Ok((Some(Body::Welcome(welcome)), inbox))) => Ok(Stream { session, inbox, welcome }),
             Ok(Ok(_)) => Err(Trouble::Failed("the controller did not open its stream with a welcome".into())),
             // In TLS 1.3 a client learns only after its handshake that its certificate was rejected, and the alert
             // can be lost to a reset. So any connection that breaks at this point calls for a renewal.
@@ -125,10 +129,26 @@ impl Link {
         let (events, renew_in) = (self.events.clone(), Duration::from_secs(stream.welcome.renew_in_seconds));
         let _ =
             events.send(Event::Opened { session: stream.session.clone(), welcome: stream.welcome, at: Instant::now() });
-        tokio::select! {
-            trouble = receive(stream, &events) => trouble,
+        let (mut parts, known, mut client) =
+            (std::mem::take(&mut self.parts), self.known_parts, stream.session.client.clone());
+        let (updates, mut incomplete) = mpsc::unbounded_channel();
+        let follow = async {
+            while let Some(update) = incomplete.recv().await {
+                match Box::pin(complete(update, &mut parts, known, &mut client)).await {
+                    Ok((update, all)) => drop(events.send(Event::Update(update, all))),
+                    Err(trouble) => return trouble,
+                }
+            }
+            std::future::pending().await
+        };
+        // Side by side, so that the node answers while it fetches.
+        let trouble = tokio::select! {
+            trouble = follow => trouble,
+            trouble = receive(stream, &events, updates) => trouble,
             never = self.keep_renewing(renew_in) => match never {},
-        }
+        };
+        self.parts = parts;
+        trouble
     }
 
     async fn keep_renewing(&mut self, mut delay: Duration) -> Infallible {
@@ -148,8 +168,9 @@ impl Link {
 }
 
 async fn receive(
-    Stream { session, mut inbox, mut held, .. }: Stream,
+    Stream { session, mut inbox, .. }: Stream,
     events: &mpsc::UnboundedSender<Event>,
+    updates: mpsc::UnboundedSender<Box<Update>>,
 ) -> Trouble {
     loop {
         let body = match inbox.message().await {
@@ -159,11 +180,8 @@ async fn receive(
         };
         let event = match body {
             Some(Body::Update(update)) => {
-                let Some(whole) = complete(update, Arc::unwrap_or_clone(held)) else {
-                    return Trouble::Failed("the controller changed a roster that this node does not hold".into());
-                };
-                held = Arc::new(whole);
-                Event::Update(held.clone())
+                let _ = updates.send(update.into());
+                continue;
             }
             Some(Body::Stored(stored)) => Event::Stored(stored.sequence),
             Some(Body::Ping(_)) => {
@@ -181,12 +199,4 @@ async fn receive(
             return Trouble::Failed("the agent is stopping".into());
         }
     }
-}
-
-fn complete(update: Update, held: Update) -> Option<Update> {
-    let roster = match update.roster_change {
-        Some(change) => Some(change.apply(held.roster?)?),
-        None => update.roster.or(held.roster),
-    };
-    Some(Update { assignment: update.assignment.or(held.assignment), roster, roster_change: None, ..update })
 }

@@ -4,6 +4,7 @@ mod daemon;
 mod ledger;
 mod refusal;
 mod snapshots;
+mod spec;
 mod status;
 mod unknown_steps;
 mod upgrade;
@@ -13,8 +14,7 @@ use std::fs::{File, TryLockError};
 use anyhow::{Context, Result, bail};
 pub use daemon::Daemon;
 pub use ledger::Ledger;
-use muster_proto::{Bootstrap, v1::Update};
-use prost::Message;
+use muster_proto::Bootstrap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use snapshots::{Purpose, Snapshot};
 pub use status::Status;
@@ -30,7 +30,6 @@ pub const SAVED_SETTINGS: &str = "/var/lib/muster-agent/settings.json";
 const VERSION: u32 = 1;
 const IDENTITY: &str = "identity.json";
 const SETTINGS: &str = "settings.json";
-const UPDATE: &str = "update.pb";
 
 #[derive(Debug, Clone)]
 pub struct Store {
@@ -150,7 +149,7 @@ impl Store {
             Some(kept) if is_another_machine(kept.hardware_id.as_deref(), hardware_id.as_deref()) => {
                 tracing::warn!("this disk was cloned from another machine: setting its key and spec aside");
                 // The identity goes last, so that a crash in between leads here again.
-                for name in [refusal::REFUSAL, UPDATE, IDENTITY] {
+                for name in [refusal::REFUSAL, spec::UPDATE, IDENTITY] {
                     if let Some(content) = self.read(name)? {
                         self.write(&format!("cloned-{name}"), content)?;
                         self.remove(name)?;
@@ -173,15 +172,6 @@ impl Store {
         let hardware_id = self.read_json::<BoundIdentity>(IDENTITY)?.and_then(|kept| kept.hardware_id);
         self.write_json(IDENTITY, &BoundIdentity { hardware_id, identity: identity.clone() })
     }
-
-    pub fn update(&self) -> Result<Option<Update>> {
-        let decoded = self.read(UPDATE)?.map(|bytes| Update::decode(bytes.as_slice())).transpose();
-        decoded.with_context(|| format!("{DIRECTORY}/{UPDATE} is damaged"))
-    }
-
-    pub fn save_update(&self, update: &Update) -> Result<()> {
-        self.write(UPDATE, update.encode_to_vec())
-    }
 }
 
 /// A missing id proves nothing.
@@ -191,6 +181,8 @@ fn is_another_machine(then: Option<&str>, now: Option<&str>) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use muster_proto::v1::Update;
+
     use super::*;
     use crate::testing::Sandbox;
 
@@ -200,11 +192,11 @@ mod tests {
         let (store, _lock) = Store::open(&sandbox.host).unwrap();
         let key = |id: Option<&str>| serde_json::to_string(&store.identity(id.map(String::from)).unwrap()).unwrap();
         let first = key(Some("a"));
-        store.save_update(&Update { generation: 4, ..Default::default() }).unwrap();
+        store.save_update(&Update { generation: 4, ..Default::default() }, &Default::default()).unwrap();
         for same in [None, Some("a")] {
             assert_eq!(key(same), first);
         }
-        assert_eq!(store.update().unwrap().unwrap().generation, 4);
+        assert_eq!(store.update().unwrap().unwrap().0.generation, 4);
         assert_ne!(key(Some("b")), first);
         assert_eq!(store.update().unwrap(), None);
     }

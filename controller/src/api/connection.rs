@@ -42,6 +42,8 @@ const LONGEST_TURN: Duration = Duration::from_secs(2);
 const STRANGERS_STAY: Duration = Duration::from_secs(60);
 const DOWNLOADS_STAY: Duration = Duration::from_secs(900);
 const MAX_STREAMS: u32 = 8;
+/// For each stream, beyond what the kernel takes.
+const MAX_UNSENT_BYTES: usize = 64 << 10;
 const MAX_HEADER_BYTES: u16 = 16 << 10;
 /// Lets a removed operator hear why, before the connection goes.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -178,6 +180,7 @@ async fn answer(
         .keep_alive_interval(KEEPALIVE_INTERVAL)
         .keep_alive_timeout(KEEPALIVE_TIMEOUT)
         .max_concurrent_streams(MAX_STREAMS)
+        .max_send_buf_size(MAX_UNSENT_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES.into())
         .serve_connection(TokioIo::new(stream), service);
     Ok(connection.await?)

@@ -1,12 +1,18 @@
 //! Every call to the `Operator` service comes through here. The caller's role is checked before its message is read.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use axum::{Extension, extract::State};
 use http::{Request, Response};
 use hyper::{
-    body::Incoming,
+    body::{Bytes, Frame, Incoming},
     server::conn::http2,
     service::{Service, service_fn},
 };
@@ -28,6 +34,7 @@ use crate::{
     failure::{refusal, to_status},
     identity::{Holder, operators::Role},
     operators,
+    threads::{all_heavy, heavy},
 };
 
 pub const MAX_OPERATOR_BYTES: usize = 1 << 30;
@@ -115,7 +122,24 @@ async fn call(api: OperatorApi, limit: usize, request: Request<Body>) -> Respons
     {
         return to_status(error).into_http();
     }
-    let Ok(response) =
-        TowerToHyperService::new(OperatorServer::new(api).max_decoding_message_size(limit)).call(request).await;
-    response
+    // Merely to decode an inventory, or to encode the status of a large cluster, takes long.
+    let service = TowerToHyperService::new(OperatorServer::new(api).max_decoding_message_size(limit));
+    let Ok(response) = all_heavy(service.call(request)).await;
+    response.map(|body| Body::new(HeavyBody(body)))
+}
+
+/// A reply is encoded as its body is read.
+struct HeavyBody(Body);
+
+impl hyper::body::Body for HeavyBody {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        heavy(|| Pin::new(&mut self.0).poll_frame(context))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
 }

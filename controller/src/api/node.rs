@@ -3,8 +3,8 @@
 use std::{pin::Pin, sync::Arc};
 
 use muster_proto::v1::{
-    AgentChunk, AgentMessage, AgentOffer, ControllerMessage, Credential, EnrolRequest, JoinTicket, PrepareJoinRequest,
-    RenewRequest, node_server::Node,
+    AgentChunk, AgentMessage, AgentOffer, ControllerMessage, Credential, EnrolRequest, FetchPartsRequest, JoinTicket,
+    Part, PrepareJoinRequest, RenewRequest, node_server::Node,
 };
 use tokio::sync::mpsc;
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
@@ -23,15 +23,18 @@ pub struct NodeApi(pub Arc<Nodes>, pub Arc<Agents>);
 
 const CHUNK_BYTES: usize = 64 << 10;
 
+const NO_CERTIFICATE: &str = "this call needs a node's current certificate";
+
+fn holder<T>(request: &Request<T>) -> Result<Caller, Status> {
+    let peer = Peer::of(request)?;
+    let Some(Holder::Node(certificate)) = &peer.holder else { return Err(Status::unauthenticated(NO_CERTIFICATE)) };
+    Ok(Caller { certificate: certificate.clone(), address: peer.address })
+}
+
 /// A connection can outlive the certificate that opened it.
 fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
-    let peer = Peer::of(request)?;
-    match &peer.holder {
-        Some(Holder::Node(certificate)) if certificate.expires_at >= clock::now() => {
-            Ok(Caller { certificate: certificate.clone(), address: peer.address })
-        }
-        _ => Err(Status::unauthenticated("this call needs a node's current certificate")),
-    }
+    let caller = Some(holder(request)?).filter(|caller| caller.certificate.expires_at >= clock::now());
+    caller.ok_or_else(|| Status::unauthenticated(NO_CERTIFICATE))
 }
 
 #[tonic::async_trait]
@@ -68,6 +71,17 @@ impl Node for NodeApi {
             }
         });
         Ok(Response::new(Box::pin(ReceiverStream::new(stream).map(|sent| sent.map(|message| *message)))))
+    }
+
+    type FetchPartsStream = Pin<Box<dyn Stream<Item = Result<Part, Status>> + Send>>;
+
+    async fn fetch_parts(
+        &self,
+        request: Request<FetchPartsRequest>,
+    ) -> Result<Response<Self::FetchPartsStream>, Status> {
+        // A stream outlives the certificate that opened it, and so may the calls that belong to it.
+        let parts = self.0.parts_to_fetch(&holder(&request)?)?;
+        Ok(Response::new(Box::pin(ReceiverStream::new(parts).map(Ok))))
     }
 
     async fn prepare_join(&self, request: Request<PrepareJoinRequest>) -> Result<Response<JoinTicket>, Status> {

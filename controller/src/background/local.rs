@@ -29,7 +29,8 @@ use crate::{
 
 const LOG_PAUSE: Duration = Duration::from_millis(100);
 const ROSTER_PAUSE: Duration = Duration::from_millis(250);
-const ROSTER_PAUSE_PER_NODE: Duration = Duration::from_micros(500);
+/// A few times what it costs to update one node and to store its report.
+const ROSTER_PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 
 /// Ends once a newer controller has migrated the database. Writes are refused from that instant.
 pub async fn require_known_schema(view: Arc<View>) -> Result<()> {
@@ -79,7 +80,7 @@ pub async fn keep_snapshot_fresh(view: Arc<View>) -> Result<()> {
             sleep(RETRY).await;
             continue;
         }
-        let pause = (started.elapsed() * 4).min(Duration::from_secs(2));
+        let pause = (started.elapsed() * 10).min(Duration::from_secs(5));
         tokio::select! {
             () = signals.reload_now.notified() => {}
             () = async { sleep(pause).await; signals.reload_soon.notified().await } => {}
@@ -90,16 +91,15 @@ pub async fn keep_snapshot_fresh(view: Arc<View>) -> Result<()> {
 /// Each announcement wakes every stream, so many changes are gathered into one.
 pub async fn announce_rosters(view: Arc<View>) -> Result<()> {
     let mut snapshots = view.snapshots();
-    let news = |snapshot: &Snapshot| [snapshot.roster.digest(), &snapshot.known_nodes_digest].concat();
+    let news = |snapshot: &Snapshot| [&snapshot.roster.digest()[..], &snapshot.known_nodes_digest].concat();
     let mut announced = news(&view.snapshot());
     loop {
         snapshots.changed().await?;
         let snapshot = snapshots.borrow_and_update().clone();
         if news(&snapshot) != announced {
             announced = news(&snapshot);
-            view.presence.each(|live| live.wake());
-            let size = snapshot.inventory().nodes.len().try_into().unwrap_or(u32::MAX);
             drop(snapshot);
+            let size = view.presence.each(|live| live.wake()).try_into().unwrap_or(u32::MAX);
             sleep(ROSTER_PAUSE.max(ROSTER_PAUSE_PER_NODE * size)).await;
         }
     }

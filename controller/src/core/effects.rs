@@ -4,7 +4,7 @@ use anyhow::Result;
 use muster_proto::{NodeName, lock, v1::Report};
 
 use super::view::View;
-use crate::{audit::EventKind, model::Effect};
+use crate::{audit::EventKind, model::Effect, threads::heavy};
 
 fn apply(view: &View, effect: &Effect) {
     match effect {
@@ -90,8 +90,11 @@ pub async fn catch_up_on_missed_effects(view: &View) -> Result<()> {
 
 pub async fn load_reports(view: &View) -> Result<()> {
     let mut reports = view.read().await?.reports(None).await?;
-    for node in &view.inventory().nodes {
-        note_report(view, &node.name, &reports.remove(node.name.as_str()).map(|row| row.report).unwrap_or_default());
-    }
+    heavy(|| {
+        for node in &view.inventory().nodes {
+            let report = reports.remove(node.name.as_str()).map(|row| row.unpack().report);
+            note_report(view, &node.name, &report.unwrap_or_default());
+        }
+    });
     Ok(())
 }

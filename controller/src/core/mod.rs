@@ -30,6 +30,7 @@ use crate::{
     model::{ReadInventory, Snapshot},
     state::start_command,
     store::{AdvisoryLock, Store, Transaction, Work, Writer},
+    threads::all_heavy,
 };
 
 pub struct Core {
@@ -130,7 +131,7 @@ impl Core {
             core.require_here()?;
             change(core.clone()).await
         };
-        tokio::spawn(task).await?
+        tokio::spawn(all_heavy(task)).await?
     }
 
     /// No operator's change is under way here while this is held.

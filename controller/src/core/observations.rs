@@ -7,13 +7,13 @@ use muster_proto::NodeName;
 
 use super::view::View;
 use crate::{
-    model::{NodeRow, RefusalRow, ReportRow},
+    model::{NodeRow, PackedReport, RefusalRow},
     rules::status::Observed,
 };
 
 pub struct Observations {
     pub rows: HashMap<NodeName, NodeRow>,
-    pub reports: HashMap<String, ReportRow>,
+    pub reports: HashMap<String, PackedReport>,
     pub refusals: HashMap<String, RefusalRow>,
     /// They have a stream, and did not answer a probe.
     silent: HashSet<NodeName>,
@@ -39,7 +39,10 @@ impl Observations {
             (row.enrolment.key.and_then(|key| view.presence.online(name, key)), self.silent.contains(name));
         Some(Observed {
             row,
-            report: view.unstored.report(name, row.enrolment.key).or(self.reports.remove(name.as_str())),
+            report: view
+                .unstored
+                .report(name, row.enrolment.key)
+                .or_else(|| Some(self.reports.remove(name.as_str())?.unpack())),
             refusal: self.refusals.get(name.as_str()),
             absence: if stream.is_some() { None } else { view.presence.absence(row) },
             stream: stream.filter(|_| !is_silent),

@@ -11,9 +11,9 @@ use std::{
 
 use muster_proto::{
     NodeName, lock,
-    v1::{Log, NodeStream},
+    v1::{Log, NodeStream, Part},
 };
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::{
     clock::Clock,
@@ -40,6 +40,8 @@ pub struct Live {
     has_reported: AtomicBool,
     /// Those who want the node's log, and have yet to be passed on to it.
     pub log_readers: Mutex<Vec<oneshot::Sender<Log>>>,
+    /// Those that the latest update has announced, until the node asks for them.
+    pub parts_to_fetch: Mutex<Option<mpsc::Receiver<Part>>>,
 }
 
 #[derive(Default)]
@@ -72,6 +74,21 @@ pub struct Presence {
 }
 
 impl Live {
+    fn new(key: NodeKey) -> Self {
+        let (woken, ended, is_stale, fault, has_reported, log_readers, parts_to_fetch) = Default::default();
+        Self {
+            key,
+            woken,
+            ended,
+            is_stale,
+            probes: Some(vec![]).into(),
+            fault,
+            has_reported,
+            log_readers,
+            parts_to_fetch,
+        }
+    }
+
     fn online(&self) -> Online {
         Online {
             key: self.key,
@@ -155,8 +172,11 @@ impl Presence {
         here.into_iter().chain(elsewhere).find(|online| online.key == key)
     }
 
-    pub fn each(&self, visit: impl Fn(&Live)) {
-        lock(&self.streams).here.values().for_each(|live| visit(live));
+    /// Returns how many streams there are here.
+    pub fn each(&self, visit: impl Fn(&Live)) -> usize {
+        let all: Vec<_> = lock(&self.streams).here.values().cloned().collect();
+        all.iter().for_each(|live| visit(live));
+        all.len()
     }
 
     /// How long the machine that holds a name has been offline. `None` if it is online, or may yet turn out to be.
@@ -192,9 +212,7 @@ impl Presence {
                 let mut streams = lock(&self.streams);
                 let is_untried = |rival: &&Arc<Live>| silent.as_ref().is_none_or(|silent| !Arc::ptr_eq(silent, rival));
                 let Some(rival) = streams.here.get(name).filter(|rival| rival.key == key).filter(is_untried) else {
-                    let (woken, ended, is_stale, fault, has_reported, log_readers) = Default::default();
-                    let probes = Some(vec![]).into();
-                    let live = Arc::new(Live { key, woken, ended, is_stale, probes, fault, has_reported, log_readers });
+                    let live = Arc::new(Live::new(key));
                     streams.here.insert(name.clone(), live.clone()).inspect(|old| old.ended.notify_one());
                     self.note_change(&mut streams, name);
                     return Some(live);

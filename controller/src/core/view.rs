@@ -133,7 +133,7 @@ impl View {
         self.reload_if_stale().await
     }
 
-    /// A new generation or wave reaches every stream at once. Lesser news is gathered by a background task.
+    /// A new generation, wave or revocation reaches every stream at once. Lesser news is gathered by a background task.
     pub async fn reload_if_stale(&self) -> Result<()> {
         let wanted = self.commits_due.load(Ordering::SeqCst);
         let mut loaded = self.commits_loaded.lock().await;
@@ -144,7 +144,9 @@ impl View {
         let new = Arc::new(loading::load(&self.store, &self.keys, Some(&old)).await?);
         self.snapshot.send_replace(new.clone());
         *loaded = due;
-        if (new.progress(), new.paused) != (old.progress(), old.paused) {
+        if (new.progress(), new.paused) != (old.progress(), old.paused)
+            || new.known_nodes().revoked != old.known_nodes().revoked
+        {
             self.presence.each(|live| live.wake());
         }
         self.status_changed();

@@ -9,7 +9,7 @@ mod sealing;
 pub mod ssh;
 
 pub use cluster_keys::ClusterKeys;
-pub use muster_inventory::digest;
+pub use muster_proto::digest;
 pub use node_key::NodeKey;
 pub use root::{Holder, NodeCertificate, OperatorCertificate, Root};
 pub use sealing::MasterKey;

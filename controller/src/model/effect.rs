@@ -80,7 +80,15 @@ fn gist(report: &Report) -> Report {
         StepReport { name, item, state: *state, optional: *optional, ..StepReport::default() }
     };
     let steps = telling.map(bare).collect();
-    Report { steps, error: report.error.clone(), agent: report.agent.clone(), ..Report::default() }
+    let Report { generation, needs_upgrade, .. } = *report;
+    Report {
+        generation,
+        needs_upgrade,
+        steps,
+        error: report.error.clone(),
+        agent: report.agent.clone(),
+        ..Report::default()
+    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use muster_proto::{NodeName, v1::Report};
+use muster_proto::{NodeName, compression::decompress, v1::Report};
+use prost::Message;
 
 use super::Enrolment;
 
@@ -78,4 +79,19 @@ pub struct HostKeyRow {
 pub struct ReportRow {
     pub report: Report,
     pub reported_at: i64,
+}
+
+/// A report as it is stored. Unpacked, those of a large cluster would take gigabytes, so they are read one at a time.
+pub struct PackedReport {
+    pub compressed: Vec<u8>,
+    pub reported_at: i64,
+}
+
+impl PackedReport {
+    /// Damage shows as that node's error, until it reports again.
+    pub fn unpack(&self) -> ReportRow {
+        let report = decompress(&self.compressed, &[]).ok().and_then(|bytes| Report::decode(&*bytes).ok());
+        let damaged = || Report { error: "its stored report is damaged".into(), ..Report::default() };
+        ReportRow { report: report.unwrap_or_else(damaged), reported_at: self.reported_at }
+    }
 }

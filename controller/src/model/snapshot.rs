@@ -8,14 +8,15 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use muster_inventory::{Inventory, KnownNodes, Node, Resolved, Resolver, digest, user_data::add_deploy_key};
+use muster_inventory::{Inventory, KnownNodes, Node, Resolved, Resolver, user_data::add_deploy_key};
 use muster_proto::{
-    NodeName,
+    NodeName, digest,
+    parts::Blob,
     v1::{Roster, Stamp},
 };
 use prost::Message;
 
-use super::{ClusterRow, Move, RolloutRow, roster::SharedRoster, selection::fold};
+use super::{ClusterRow, Move, RolloutRow, selection::fold};
 
 /// Every update carries it.
 const LONGEST_STAMPED_SET: usize = 2000;
@@ -47,7 +48,7 @@ pub struct Snapshot {
     pub stamp: Stamp,
     pub resolver: Resolver,
     pub unreadable: Option<String>,
-    pub roster: SharedRoster,
+    pub roster: Blob,
     /// Leaves out pool members' addresses, which no spec but their own can read. Empty if nothing else is known.
     pub known_nodes_digest: Vec<u8>,
     pub spec_marks: Arc<SpecMarks>,
@@ -100,7 +101,7 @@ impl Snapshot {
             secrets_in_doubt: false,
             stamp: Stamp::default(),
             unreadable: read.unreadable,
-            roster: SharedRoster::new(Roster { digest: digest([&roster.encode_to_vec()[..]]), ..roster }),
+            roster: Blob::new(roster.encode_to_vec()),
             known_nodes_digest: if facts.is_empty() { Vec::new() } else { digest(facts.iter().map(String::as_bytes)) },
             spec_marks: Arc::default(),
             rollout: None,

@@ -3,23 +3,68 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use muster_inventory::{Node, Resolved};
+use muster_inventory::{ExportNeed, HostKeyPolicy, Node};
 use muster_proto::{
-    StepName,
-    v1::{Assignment, Stamp, Wait},
+    SecretName, StepName,
+    parts::{Digest, HOST_KEYS, Parts, assignment_digest},
+    v1::{Stamp, Wait},
 };
 
 use crate::{
     core::View,
     identity::{digest, ssh},
     model::Snapshot,
-    rules::host_keys::{owner_name, principals},
+    rules::{
+        host_keys::{owner_name, principals},
+        revision::spec_mark,
+    },
     words::secret_not_set,
 };
 
+/// All that follows from the snapshot alone.
+pub struct Rendered {
+    pub parts: Parts,
+    pub spec_mark: u64,
+    pub reads_known_nodes: bool,
+    pub needs: Vec<ExportNeed>,
+    pub has_exports: bool,
+    secrets: Vec<SecretName>,
+    joins_directory: bool,
+    host_keys: HostKeyPolicy,
+}
+
+/// A template can take seconds.
+pub fn render(snapshot: &Snapshot, node: &Node) -> Result<Rendered> {
+    let resolved = snapshot.resolve_to_send(node)?;
+    let (spec, reads_known_nodes) = (resolved.spec, resolved.reads_known_nodes);
+    let secrets = spec.secrets().into_iter().cloned().collect();
+    let (has_exports, joins_directory) = (!spec.exports.is_empty(), spec.directory.is_some());
+    let parts = Parts::of_spec(spec)?;
+    Ok(Rendered {
+        spec_mark: spec_mark(&parts, reads_known_nodes),
+        needs: resolved.needs,
+        host_keys: resolved.access.host_keys,
+        parts,
+        reads_known_nodes,
+        has_exports,
+        secrets,
+        joins_directory,
+    })
+}
+
+/// Spares a stream from deriving and certifying the same host keys again.
+#[derive(Clone)]
+pub struct MadeHostKeys {
+    /// Of all that they were made from.
+    inputs: Vec<u8>,
+    part: Digest,
+}
+
 pub struct Built {
-    /// `None` when the node holds it already.
-    pub assignment: Option<Assignment>,
+    /// Without the host keys, if those are as the node was last sent them.
+    pub parts: Parts,
+    pub digest: Vec<u8>,
+    pub host_keys: MadeHostKeys,
     /// For what only an operator can supply.
     pub waits: Vec<Wait>,
     /// Those that have a value.
@@ -28,43 +73,46 @@ pub struct Built {
     pub stamp: Stamp,
 }
 
-/// The digest covers sealed values only, so an unchanged assignment costs no decryption and no signature.
-pub async fn build(view: &View, snapshot: &Snapshot, node: &Node, resolved: &Resolved, held: &[u8]) -> Result<Built> {
-    let Resolved { spec, access, .. } = resolved;
-    let mut db = view.read().await?;
+/// Takes the parts out of `rendered`, and adds those from the store.
+pub async fn build(
+    view: &View,
+    snapshot: &Snapshot,
+    node: &Node,
+    rendered: &mut Rendered,
+    sent_keys: Option<&MadeHostKeys>,
+) -> Result<Built> {
+    let (mut db, policy) = (view.read().await?, &rendered.host_keys);
     let mut sealed = BTreeMap::new();
-    for name in spec.secrets() {
+    for name in &rendered.secrets {
         sealed.extend(db.sealed_secret(name).await?.map(|value| (name, value)));
     }
     let mut waits = Vec::new();
-    if let Some(secret) = snapshot.inventory().join_secret().filter(|_| spec.directory.is_some())
+    if let Some(secret) = snapshot.inventory().join_secret().filter(|_| rendered.joins_directory)
         && db.sealed_secret(secret).await?.is_none()
     {
         let reason = secret_not_set(secret);
         waits.push(Wait { step: StepName::Directory.to_string(), reason, ..Wait::default() });
     }
-    let row = db.host_keys(&owner_name(node, &access.host_keys)).await?.context("the node has no host keys")?;
+    let row = db.host_keys(&owner_name(node, policy)).await?.context("the node has no host keys")?;
     let stamp = db.stamp().await?;
     drop(db);
-    let built = Built { assignment: None, waits, secrets: sealed.keys().map(ToString::to_string).collect(), stamp };
 
-    let (json, principals) = (serde_json::to_string(spec)?, principals(snapshot, node, &access.host_keys));
-    let rsa = row.sealed_rsa.as_deref().filter(|_| access.host_keys.rsa).unwrap_or_default();
-    let parts = [json.as_bytes(), &row.seed, rsa].into_iter().chain(sealed.values().map(Vec::as_slice));
-    let digest = digest(parts.chain(principals.iter().map(String::as_bytes)));
-    if digest == held {
-        return Ok(built);
+    let mut parts = std::mem::take(&mut rendered.parts);
+    for (name, value) in &sealed {
+        parts.put_secret(name.as_str(), view.keys.open_secret(name, value)?);
     }
-    let secrets = sealed.iter().map(|(name, value)| Ok((name.to_string(), view.keys.open_secret(name, value)?)));
-    let keys = view.keys.open_host_keys(&row, access.host_keys.rsa)?;
-    let host_keys = keys.iter().map(|key| ssh::certify(key, &view.keys.ssh_ca, &spec.fqdn(), &principals));
-    let assignment = Assignment {
-        digest,
-        capabilities: spec.capabilities(),
-        spec: json,
-        secrets: secrets.collect::<Result<_>>()?,
-        host_keys: host_keys.collect::<Result<_>>()?,
-        ssh_ca: ssh::public_text(&view.keys.ssh_ca.key)?,
+    let principals = principals(snapshot, node, policy);
+    let rsa = row.sealed_rsa.as_deref().filter(|_| policy.rsa).unwrap_or_default();
+    let inputs = digest([&row.seed[..], rsa].into_iter().chain(principals.iter().map(String::as_bytes)));
+    let host_keys = match sent_keys.filter(|sent| sent.inputs == inputs) {
+        Some(sent) => sent.clone(),
+        None => {
+            let (keys, fqdn) = (view.keys.open_host_keys(&row, policy.rsa)?, snapshot.inventory().fqdn(node));
+            let certified = keys.iter().map(|key| ssh::certify(key, &view.keys.ssh_ca, &fqdn, &principals));
+            parts.put_host_keys(certified.collect::<Result<_>>()?, ssh::public_text(&view.keys.ssh_ca.key)?);
+            MadeHostKeys { inputs, part: *parts.0[HOST_KEYS].digest() }
+        }
     };
-    Ok(Built { assignment: Some(assignment), ..built })
+    let digest = assignment_digest(parts.digests().chain([(HOST_KEYS, &host_keys.part)]));
+    Ok(Built { parts, digest, host_keys, waits, secrets: sealed.keys().map(ToString::to_string).collect(), stamp })
 }

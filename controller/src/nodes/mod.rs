@@ -6,6 +6,7 @@ mod callers;
 mod enrol;
 pub mod reports;
 mod session;
+mod transfers;
 mod updates;
 
 use std::{sync::Arc, time::Duration};
@@ -13,29 +14,47 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 pub use callers::{Caller, authorise};
 pub use enrol::{enrol, renew};
-use muster_proto::v1::JoinTicket;
+use muster_proto::{
+    lock,
+    v1::{JoinTicket, Part},
+};
 pub use session::Session;
+use tokio::sync::{Semaphore, mpsc};
+use tonic::Status;
 
-use self::after_restore::Stamps;
-use crate::{computer_accounts::ComputerAccounts, core::Core, failure::refusal};
+use self::{after_restore::Stamps, transfers::Transfers};
+use crate::{computer_accounts::ComputerAccounts, core::Core, failure::refusal, threads::heavy};
+
+/// A change wakes every stream. The rest wait in line, where they hold no memory and delay no other task.
+const UPDATES_AT_ONCE: usize = 8;
 
 pub struct Nodes {
     pub core: Arc<Core>,
     accounts: Arc<ComputerAccounts>,
     certificate_lifetime: Duration,
     stamps: Stamps,
+    update_turns: Semaphore,
+    transfers: Transfers,
 }
 
 impl Nodes {
     pub fn new(core: Arc<Core>, accounts: Arc<ComputerAccounts>, certificate_lifetime: Duration) -> Self {
-        Self { core, accounts, certificate_lifetime, stamps: Stamps::default() }
+        let ((stamps, transfers), update_turns) = (Default::default(), Semaphore::new(UPDATES_AT_ONCE));
+        Self { core, accounts, certificate_lifetime, stamps, update_turns, transfers }
+    }
+
+    /// They end early if the caller's stream does, as it does at a revocation.
+    pub fn parts_to_fetch(&self, caller: &Caller) -> Result<mpsc::Receiver<Part>, Status> {
+        let live = self.core.presence.live(caller.name()).filter(|live| live.key == caller.certificate.key);
+        let parts = live.and_then(|live| lock(&live.parts_to_fetch).take());
+        parts.ok_or_else(|| Status::failed_precondition("no update has announced parts to this node"))
     }
 
     pub async fn prepare_join(&self, caller: &Caller) -> Result<JoinTicket> {
         authorise(&self.core, caller).await?;
         let (snapshot, name) = (self.core.snapshot(), caller.name());
         let node = snapshot.inventory().node(name.as_str()).context("the inventory is being applied")?;
-        if snapshot.resolve_assigned(node)?.spec.directory.is_none() {
+        if heavy(|| snapshot.resolve_assigned(node))?.spec.directory.is_none() {
             bail!(refusal(format!("no role of {name} joins the directory")));
         }
         let certificate = caller.certificate.clone();

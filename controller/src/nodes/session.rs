@@ -1,16 +1,20 @@
 //! One node's stream: updates are pushed down it, and reports come up.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_proto::{
     lock,
     v1::{
-        AgentMessage, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Stored, Welcome, agent_message,
+        AgentMessage, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Stored, Update, Welcome, agent_message,
         controller_message::Body,
     },
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
 
@@ -19,6 +23,7 @@ use super::{
     after_restore::compare_pasts,
     callers::{Caller, authorise, refuse},
     reports,
+    transfers::Transfer,
     updates::Updates,
 };
 use crate::{
@@ -43,7 +48,9 @@ pub struct Session {
 struct Conversation<'a> {
     session: &'a Session,
     outbox: &'a Outbox,
-    updates: Updates<'a>,
+    needs_upgrade: bool,
+    /// As the node's row had it, when its assignment was last built.
+    stored_address: &'a Mutex<Option<IpAddr>>,
     /// A report follows them, and shares its commit.
     facts: Option<Box<Facts>>,
     whereabouts: Whereabouts,
@@ -100,10 +107,12 @@ impl Session {
             bail!(Status::invalid_argument("a stream opens with Hello"));
         };
         Box::pin(compare_pasts(core, self.caller.name(), &hello)).await?;
-        let mut conversation = Conversation {
+        let (stored_address, may_lack) = (Mutex::default(), Notify::new());
+        let conversation = Conversation {
             session: self,
             outbox,
-            updates: Updates::new(&self.nodes, &self.caller, &self.live, hello),
+            needs_upgrade: hello.held_parts.is_none(),
+            stored_address: &stored_address,
             facts: None,
             whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
             log_readers: Vec::new(),
@@ -112,26 +121,48 @@ impl Session {
         let renew_at = certificate.issued_at.midpoint(certificate.expires_at);
         let renew_in_seconds = (renew_at - core.clock.now()).try_into().unwrap_or(0);
         let paused = core.snapshot().paused;
-        conversation.send(Body::Welcome(Welcome { time_ms: core.clock.now_ms(), renew_in_seconds, paused })).await?;
-        // Boxed, so that an idle stream does not hold the room that these need.
-        Box::pin(conversation.update()).await?;
-        loop {
-            tokio::select! {
-                message = inbox.try_next() => {
-                    let Some(message) = message? else { return Ok(()) };
-                    Box::pin(conversation.receive(message)).await?;
-                    continue;
-                }
-                () = self.live.woken.notified() => {}
-                () = conversation.updates.news() => {}
-            }
-            if self.live.is_probed() {
-                conversation.send(Body::Ping(Ping {})).await?;
-            }
-            conversation.ask_for_log().await?;
-            Box::pin(conversation.update()).await?;
+        send(outbox, Body::Welcome(Welcome { time_ms: core.clock.now_ms(), renew_in_seconds, paused })).await?;
+        let updates = Updates::new(&self.nodes, &self.caller, &self.live, hello);
+        // Side by side, so that a node which waits for its update still answers, and is heard.
+        tokio::select! {
+            ended = conversation.listen(inbox, &may_lack) => ended,
+            ended = self.inform(updates, outbox, &may_lack, &stored_address) => ended,
         }
     }
+
+    /// Changes that come while the node takes one update go together in the next.
+    async fn inform(
+        &self,
+        mut updates: Updates<'_>,
+        outbox: &Outbox,
+        may_lack: &Notify,
+        stored_address: &Mutex<Option<IpAddr>>,
+    ) -> Result<()> {
+        loop {
+            let update = updates.next().await?;
+            *lock(stored_address) = updates.stored_address;
+            if let Some(update) = update {
+                // Boxed, so that an idle stream does not hold the room that this needs.
+                Box::pin(self.deliver(update, outbox)).await?;
+            }
+            tokio::select! {
+                () = may_lack.notified() => {}
+                () = updates.news() => {}
+            }
+        }
+    }
+
+    async fn deliver(&self, mut update: Box<Update>, outbox: &Outbox) -> Result<()> {
+        let transfer = Transfer::split_off(&mut update, &self.live);
+        send(outbox, Body::Update(*update)).await?;
+        let Some(transfer) = transfer else { return Ok(()) };
+        self.nodes.transfers.send(transfer).await
+    }
+}
+
+fn send(outbox: &Outbox, body: Body) -> impl Future<Output = Result<()>> {
+    let message = Box::new(ControllerMessage { body: Some(body) });
+    async { outbox.send(Ok(message)).await.ok().context("the stream has closed") }
 }
 
 impl Drop for Session {
@@ -142,8 +173,26 @@ impl Drop for Session {
 }
 
 impl Conversation<'_> {
-    async fn send(&self, body: Body) -> Result<()> {
-        self.outbox.send(Ok(ControllerMessage { body: Some(body) }.into())).await.ok().context("the stream has closed")
+    async fn listen(
+        mut self,
+        mut inbox: impl Stream<Item = Result<AgentMessage, Status>> + Unpin,
+        may_lack: &Notify,
+    ) -> Result<()> {
+        let live = &self.session.live;
+        loop {
+            tokio::select! {
+                message = inbox.try_next() => {
+                    let Some(message) = message? else { return Ok(()) };
+                    Box::pin(self.receive(message)).await?;
+                    continue;
+                }
+                () = live.woken.notified() => may_lack.notify_one(),
+            }
+            if live.is_probed() {
+                send(self.outbox, Body::Ping(Ping {})).await?;
+            }
+            self.ask_for_log().await?;
+        }
     }
 
     async fn ask_for_log(&mut self) -> Result<()> {
@@ -153,7 +202,7 @@ impl Conversation<'_> {
         }
         self.log_readers.retain(|reader| !reader.is_closed());
         self.log_readers.extend(readers);
-        self.send(Body::LogRequest(LogRequest {})).await
+        send(self.outbox, Body::LogRequest(LogRequest {})).await
     }
 
     async fn receive(&mut self, message: AgentMessage) -> Result<()> {
@@ -161,12 +210,14 @@ impl Conversation<'_> {
         match message.body {
             Some(agent_message::Body::Report(mut report)) => {
                 untrusted::clean_report(&mut report);
+                report.needs_upgrade = self.needs_upgrade;
+                self.whereabouts.former = *lock(self.stored_address);
                 self.check_address(&mut report);
                 let sequence = report.sequence;
                 reports::store(&nodes.core, caller, report, self.facts.take()).await?;
                 nodes.core.presence.note_reported(caller.name(), live);
                 nodes.core.status_changed();
-                self.send(Body::Stored(Stored { sequence })).await?;
+                send(self.outbox, Body::Stored(Stored { sequence })).await?;
             }
             Some(agent_message::Body::Facts(mut facts)) => {
                 untrusted::clean_facts(&mut facts);
@@ -188,14 +239,5 @@ impl Conversation<'_> {
         let snapshot = Some(snapshot.for_node(name)).filter(|snapshot| snapshot.generation == report.generation);
         let node = snapshot.and_then(|snapshot| Some((snapshot, snapshot.inventory().node(name.as_str())?)));
         report.steps.extend(node.and_then(|(snapshot, node)| self.whereabouts.fault(snapshot, node, report.sandbox)));
-    }
-
-    async fn update(&mut self) -> Result<()> {
-        let update = self.updates.next().await?;
-        self.whereabouts.former = self.updates.stored_address;
-        match update {
-            Some(update) => self.send(Body::Update(update)).await,
-            None => Ok(()),
-        }
     }
 }

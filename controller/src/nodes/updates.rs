@@ -10,22 +10,24 @@ use anyhow::Result;
 use muster_inventory::{ExportNeed, Node};
 use muster_proto::{
     NodeName, lock,
-    v1::{Assignment, Hello, Roster, Stamp, Update, Wait},
+    parts::{Blob, HOST_KEYS, Held, Parts, ROSTER},
+    v1::{Hello, Part, Stamp, Update, Wait},
 };
 use tokio::sync::watch;
 
 use super::{
     Nodes,
     after_restore::lost_secret_of,
-    assignment::build,
+    assignment::{MadeHostKeys, build, render},
     callers::{Caller, authorise, held_row},
 };
 use crate::{
     core::{Core, exports::Watcher, presence::Live},
     failure::refusal,
     model::Snapshot,
-    rules::revision::{Revision, spec_mark},
+    rules::revision::Revision,
     store::Holding,
+    threads::heavy,
 };
 
 /// What a node's assignment was built from, and what it needs from others.
@@ -40,6 +42,9 @@ struct Basis {
     known_nodes_digest: Option<Vec<u8>>,
     needs: Vec<ExportNeed>,
     waits: Vec<Wait>,
+    has_exports: bool,
+    assignment_digest: Vec<u8>,
+    host_keys: MadeHostKeys,
 }
 
 pub struct Updates<'a> {
@@ -49,16 +54,21 @@ pub struct Updates<'a> {
     snapshots: watch::Receiver<Arc<Snapshot>>,
     exports: Watcher,
     basis: Option<Basis>,
-    assignment_digest: Vec<u8>,
-    roster: Arc<Roster>,
-    /// The last update, without its assignment and roster.
-    sent: Option<Update>,
+    held: Held,
+    /// It gives the parts that the node holds, should one be needed to make a delta from. That costs no memory, since
+    /// the streams all move on to the same snapshot.
+    given_from: Option<Arc<Snapshot>>,
+    /// For an agent that takes no parts: an update that leaves it as it is.
+    standstill: Option<Box<Update>>,
+    /// The last update, without its parts.
+    sent: Option<Box<Update>>,
     /// As the node's row had it, when its assignment was last built.
     pub stored_address: Option<IpAddr>,
 }
 
 impl<'a> Updates<'a> {
     pub fn new(nodes: &'a Nodes, caller: &'a Caller, live: &'a Live, hello: Hello) -> Self {
+        let Hello { generation, stamp, held_parts, .. } = hello;
         Self {
             nodes,
             caller,
@@ -66,8 +76,9 @@ impl<'a> Updates<'a> {
             snapshots: nodes.core.snapshots(),
             exports: nodes.core.exports.watch(),
             basis: None,
-            assignment_digest: hello.assignment_digest,
-            roster: Roster { digest: hello.roster_digest, runs: Vec::new() }.into(),
+            standstill: held_parts.is_none().then(|| Update { generation, stamp, ..Update::default() }.into()),
+            held: held_parts.unwrap_or_default().into(),
+            given_from: None,
             sent: None,
             stored_address: None,
         }
@@ -75,46 +86,82 @@ impl<'a> Updates<'a> {
 
     /// Waits for what concerns only some nodes. Whatever concerns all wakes their `Live`.
     pub async fn news(&mut self) {
-        // One that is sent no spec looks again at any news.
-        let reads_known_nodes = self.basis.as_ref().is_none_or(|basis| basis.known_nodes_digest.is_some());
+        // One that is sent no spec looks again at any news. A server hears of each client at once, which waits for it.
+        let follows = |basis: &Basis| basis.has_exports && basis.known_nodes_digest.is_some();
+        let follows_each_snapshot = self.standstill.is_none() && self.basis.as_ref().is_none_or(follows);
         let waits = self.sent.as_ref().is_some_and(|update| !update.waits.is_empty());
         tokio::select! {
-            _ = self.snapshots.changed(), if reads_known_nodes => {}
+            _ = self.snapshots.changed(), if follows_each_snapshot => {}
             () = self.exports.grown(), if waits => {}
             else => std::future::pending().await,
         }
     }
 
     /// Whatever the node does not have yet.
-    pub async fn next(&mut self) -> Result<Option<Update>> {
-        let mut snapshot = self.snapshots.borrow_and_update().clone();
-        if snapshot.paused {
+    pub async fn next(&mut self) -> Result<Option<Box<Update>>> {
+        if self.snapshots.borrow_and_update().paused {
             return Ok(None);
         }
-        let (name, mut assignment) = (self.caller.name(), None);
-        if self.live.is_stale.swap(false, Ordering::SeqCst) || !self.is_built_from(snapshot.for_node(name)) {
-            snapshot = self.learn_address(snapshot).await?;
-            assignment = self.rebuild(snapshot.for_node(name)).await?;
+        if let Some(standstill) = &self.standstill {
+            let agent_offer = lock(&self.nodes.core.upgrades).offer(self.caller.name());
+            let update = Box::new(Update { agent_offer, ..Update::clone(standstill) });
+            return Ok((self.sent.replace(update.clone()).as_ref() != Some(&update)).then_some(update));
         }
-        let (stamp, snapshot) = (&snapshot.stamp, snapshot.for_node(name));
+        // Boxed, so that a stream which waits in line does not hold the room that these need.
+        Box::pin(self.learn_address()).await?;
+        let _turn = self.nodes.update_turns.acquire().await?;
+        Box::pin(self.work_out()).await
+    }
+
+    async fn work_out(&mut self) -> Result<Option<Box<Update>>> {
+        let (latest, name) = (self.snapshots.borrow_and_update().clone(), self.caller.name());
+        if latest.paused {
+            return Ok(None);
+        }
+        let (snapshot, mut parts, mut dropped_parts) = (latest.for_node(name), Parts::default(), Vec::new());
+        if self.live.is_stale.swap(false, Ordering::SeqCst) || !self.is_built_from(snapshot) {
+            let Some(rebuilt) = self.rebuild(snapshot).await? else { return Ok(None) };
+            parts = rebuilt;
+            dropped_parts = self.held.keep_only(parts.0.keys().map(String::as_str).chain([HOST_KEYS, ROSTER]));
+        }
+        parts.0.extend(snapshot.unreadable.is_none().then(|| (ROSTER.into(), snapshot.roster.clone())));
+        let parts = self.pack(parts);
+        self.given_from = Some(latest.clone());
         let Some(basis) = &self.basis else { return Ok(None) };
-        let waits = [basis.waits.clone(), self.exports.waits(&basis.needs)].concat();
-        let agent_offer = lock(&self.nodes.core.upgrades).offer(name);
-        let revision = Revision::new(basis.revision, basis.spec_mark, snapshot).into();
-        let bare = Update { generation: basis.generation, revision, waits, agent_offer, ..Update::default() };
-        let (roster, roster_change) = match snapshot.unreadable {
-            None => snapshot.roster.hand_over(&mut self.roster),
-            Some(_) => (None, None),
-        };
-        if assignment.is_none() && roster.is_none() && roster_change.is_none() && self.sent.as_ref() == Some(&bare) {
+        let bare = Box::new(Update {
+            generation: basis.generation,
+            revision: Revision::new(basis.revision, basis.spec_mark, snapshot).into(),
+            waits: [basis.waits.clone(), self.exports.waits(&basis.needs)].concat(),
+            agent_offer: lock(&self.nodes.core.upgrades).offer(name),
+            assignment_digest: basis.assignment_digest.clone(),
+            ..Update::default()
+        });
+        if self.sent.replace(bare.clone()).as_ref() == Some(&bare) && parts.is_empty() {
             return Ok(None);
         }
-        if let Some(assignment) = &assignment {
-            self.assignment_digest.clone_from(&assignment.digest);
+        let stamp = self.nodes.stamps.sealed(&self.nodes.core.keys, &latest.stamp, &basis.stamp)?;
+        Ok(Some(Update { parts, dropped_parts, stamp, ..*bare }.into()))
+    }
+
+    fn pack(&mut self, parts: Parts) -> Vec<Part> {
+        if self.holds_all(&parts) {
+            return Vec::new();
         }
-        self.sent = Some(bare.clone());
-        let stamp = self.nodes.stamps.sealed(&self.nodes.core.keys, stamp, &basis.stamp)?;
-        Ok(Some(Update { assignment, roster, roster_change, stamp, ..bare }))
+        let name = self.caller.name();
+        let (before, mut rendered) = (self.given_from.as_ref().map(|snapshot| snapshot.for_node(name)), None);
+        let earlier = |part: &str| -> Option<Blob> {
+            let before = before?;
+            if part == ROSTER {
+                return Some(before.roster.clone());
+            }
+            let render = || Some(render(before, before.inventory().node(name.as_str())?).ok()?.parts);
+            rendered.get_or_insert_with(render).as_ref()?.0.get(part).cloned()
+        };
+        heavy(|| self.held.pack(&parts, earlier))
+    }
+
+    fn holds_all(&self, parts: &Parts) -> bool {
+        parts.0.iter().all(|(name, blob)| self.held.has(name, blob))
     }
 
     fn is_built_from(&self, snapshot: &Snapshot) -> bool {
@@ -125,8 +172,8 @@ impl<'a> Updates<'a> {
         })
     }
 
-    /// Returns a snapshot that knows where a node with no declared `ip` calls from.
-    async fn learn_address(&mut self, snapshot: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
+    /// Returns once the snapshot knows where a node with no declared `ip` calls from.
+    async fn learn_address(&mut self) -> Result<()> {
         let (core, caller) = (&self.nodes.core, self.caller);
         let knows = |snapshot: &Arc<Snapshot>| {
             let snapshot = snapshot.for_node(caller.name());
@@ -135,8 +182,8 @@ impl<'a> Updates<'a> {
                 |node: &Node| node.ip.is_some() || snapshot.known_nodes().address(node) == Some(caller.address);
             snapshot.unreadable.is_some() || node.is_none_or(is_known)
         };
-        if knows(&snapshot) {
-            return Ok(snapshot);
+        if knows(&self.snapshots.borrow()) {
+            return Ok(());
         }
         if authorise(core, caller).await?.address != Some(caller.address) {
             let Caller { certificate, address } = caller.clone();
@@ -147,13 +194,13 @@ impl<'a> Updates<'a> {
                     db.put_node(&row).await
                 })
             });
-            learn.await?;
+            Box::pin(learn).await?;
         }
-        Ok(self.snapshots.wait_for(knows).await?.clone())
+        Ok(self.snapshots.wait_for(knows).await.map(drop)?)
     }
 
-    /// Returns the assignment if the node lacks it.
-    async fn rebuild(&mut self, snapshot: &Snapshot) -> Result<Option<Assignment>> {
+    /// Returns the parts of the assignment, unless the node is to keep what it has.
+    async fn rebuild(&mut self, snapshot: &Snapshot) -> Result<Option<Parts>> {
         let (core, caller, live) = (&self.nodes.core, self.caller, self.live);
         let name = caller.name();
         // The revision is read first, so that it never claims more than the assignment holds.
@@ -163,8 +210,8 @@ impl<'a> Updates<'a> {
             .inventory()
             .node(name.as_str())
             .ok_or_else(|| refusal(format!("{name} is not in the inventory")))?;
-        let resolved = match snapshot.resolve_to_send(node) {
-            Ok(resolved) => resolved,
+        let mut rendered = match heavy(|| render(snapshot, node)) {
+            Ok(rendered) => rendered,
             Err(error) => {
                 let unreadable = snapshot.require_readable().err().map(|why| why.to_string());
                 return self.withhold(unreadable.unwrap_or_else(|| format!("its spec cannot be rendered: {error:#}")));
@@ -173,10 +220,11 @@ impl<'a> Updates<'a> {
         if let Some(why) = lost_secret_of(core, name).await? {
             return self.withhold(why);
         }
-        let built = build(core, snapshot, node, &resolved, &self.assignment_digest).await;
+        let built = build(core, snapshot, node, &mut rendered, self.basis.as_ref().map(|it| &it.host_keys)).await;
+        let is_held = built.as_ref().is_ok_and(|built| self.holds_all(&built.parts));
         // A part of the inventory is known to be enough only for a node that has the very spec which it gives.
         if let Err(why) = snapshot.require_readable()
-            && !built.as_ref().is_ok_and(|built| built.assignment.is_none())
+            && !is_held
         {
             return self.withhold(why.to_string());
         }
@@ -184,7 +232,7 @@ impl<'a> Updates<'a> {
         if let Ok(built) = &built {
             note_given(core, name, built.secrets.clone()).await?;
         }
-        if !built.as_ref().is_ok_and(|built| built.assignment.is_none()) {
+        if !is_held {
             // What was read after a reset is meant for the next machine.
             authorise(core, caller).await?;
         }
@@ -192,22 +240,25 @@ impl<'a> Updates<'a> {
         self.basis = Some(Basis {
             generation: snapshot.generation,
             revision: row.revision,
-            spec_mark: spec_mark(&resolved),
+            spec_mark: rendered.spec_mark,
             stamp: built.stamp,
             address: snapshot.known_nodes().addresses.get(name).copied(),
-            known_nodes_digest: resolved.reads_known_nodes.then(|| snapshot.known_nodes_digest.clone()),
-            needs: resolved.needs,
+            known_nodes_digest: rendered.reads_known_nodes.then(|| snapshot.known_nodes_digest.clone()),
+            needs: rendered.needs,
             waits: built.waits,
+            has_exports: rendered.has_exports,
+            assignment_digest: built.digest,
+            host_keys: built.host_keys,
         });
-        Ok(built.assignment)
+        Ok(Some(built.parts))
     }
 
     /// The node keeps what it has.
-    fn withhold(&mut self, why: String) -> Result<Option<Assignment>> {
+    fn withhold(&mut self, why: String) -> Result<Option<Parts>> {
         let (core, caller, live) = (&self.nodes.core, self.caller, self.live);
         core.presence.set_fault(caller.name(), live, Some(why));
         core.status_changed();
-        self.basis = None;
+        (self.basis, self.given_from) = (None, None);
         Ok(None)
     }
 }

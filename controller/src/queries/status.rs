@@ -129,7 +129,11 @@ pub async fn samples(
         let observed = observations.take(view, &node.name)?;
         // With no daemon, a node is taken to be there.
         let is_gone = observed.is_silent || observed.has_daemon && observed.absence.is_some();
-        let (status, diagnosis) = node_status(snapshot, chosen, observed, Precision::Exact);
+        let (mut status, diagnosis) = node_status(snapshot, chosen, observed, Precision::Exact);
+        // One item that is done shows that there are any. The rest would fill the memory.
+        let mut done = 0..;
+        status.steps.retain(|step| !step.state().is_done() || done.next() == Some(0));
+        status.steps.shrink_to_fit();
         let is_absent = is_gone && !status.online;
         Some((node.name.clone(), NodeSample { status, is_current: diagnosis.is_current, is_absent }))
     };
@@ -138,6 +142,7 @@ pub async fn samples(
 
 fn typical_boot(selected: &Selected<'_>, observations: &Observations) -> Vec<Span> {
     let reports = selected.nodes.iter().filter_map(|chosen| observations.reports.get(chosen.node.name.as_str()));
-    let booted: Vec<_> = reports.filter(|row| row.report.timeline.is_some_and(|it| it.ready_ms.is_some())).collect();
-    timeline::typical(booted.iter().step_by(booted.len() / BOOT_SAMPLE + 1).map(|row| timeline::spans(&row.report)))
+    let sample = reports.clone().step_by(reports.count() / BOOT_SAMPLE + 1).map(|row| row.unpack().report);
+    let booted = sample.filter(|report| report.timeline.is_some_and(|it| it.ready_ms.is_some()));
+    timeline::typical(booted.map(|report| timeline::spans(&report)))
 }

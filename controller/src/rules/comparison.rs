@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use muster_inventory::{Node, Resolved, Resolver, bad_input};
-use muster_proto::v1::Difference;
+use muster_proto::{Spec, parts::Shared, v1::Difference};
 use serde_json::{Value, json};
 
 use super::{host_keys::owner_name, node_diff::NodeDiff};
@@ -61,14 +61,34 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// Which of the values that it is sent would change.
-    pub fn changed_values(&self) -> Result<Vec<Difference>> {
+    /// It differs in the same places, and its size does not grow with the cluster. Long values are stand-ins.
+    pub fn abridged(mut self) -> Self {
+        let after = &mut self.after.resolved.spec;
+        after.abridge();
+        if let Some(before) = &mut self.before {
+            before.resolved.spec.abridge();
+            drop_common_users(&mut before.resolved.spec, after);
+        }
+        self
+    }
+
+    /// Which of the values that it is sent would change, abridged.
+    pub fn changed_values(self) -> Result<Vec<Difference>> {
         if !self.changes_machine() {
             return Ok(Vec::new());
         }
-        let before = self.before.as_ref().map(Version::as_sent).transpose()?.unwrap_or_default();
-        Ok(differences(&before, &self.after.as_sent()?))
+        let Self { before, after } = self.abridged();
+        Ok(differences(&before.as_ref().map(Version::as_sent).transpose()?.unwrap_or_default(), &after.as_sent()?))
     }
+}
+
+fn drop_common_users(before: &mut Spec, after: &mut Spec) {
+    let only_in = |one: &Spec, other: &Spec| {
+        let differing = one.users.iter().filter(|(name, user)| other.users.get(*name) != Some(user));
+        Shared::new(differing.map(|(name, user)| (name.clone(), user.clone())).collect())
+    };
+    (before.users, after.users) =
+        if before.users == after.users { Default::default() } else { (only_in(before, after), only_in(after, before)) };
 }
 
 /// One for each value that differs. A map that comes or goes is listed by its values, unless it has none.
@@ -108,8 +128,9 @@ mod tests {
         let changed = |config: &str| {
             let resolver = Resolver::new(inventory(&with(config)), Default::default());
             let comparison = Comparison::new(&before, &resolver, &resolver.inventory.nodes[0]).unwrap();
+            let changes_machine = comparison.changes_machine();
             let paths = comparison.changed_values().unwrap().into_iter().map(|it| it.path.join(" "));
-            (comparison.changes_machine(), paths.collect::<Vec<_>>())
+            (changes_machine, paths.collect::<Vec<_>>())
         };
         assert_eq!(changed("vars: {v: 2}, enrol: {expires: 1h}"), (false, vec![]));
         assert_eq!(changed("ssh: {port: 2222}"), (true, vec!["spec ssh port".into()]));

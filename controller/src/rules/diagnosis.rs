@@ -58,15 +58,17 @@ enum Remedy {
     Apply,
     FixInventory,
     FixAddress,
+    UpgradeAgent,
     ReadLog,
     Patience,
 }
 
 pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
-    let is_current = evidence.report.is_some_and(|report| report.generation == evidence.generation)
-        && matches!(evidence.lag, None | Some(Lag::KnownNodes))
-        && (evidence.is_fresh || !evidence.online)
-        && evidence.spec_fault.is_none();
+    let is_current =
+        evidence.report.is_some_and(|report| report.generation == evidence.generation && !report.needs_upgrade)
+            && matches!(evidence.lag, None | Some(Lag::KnownNodes))
+            && (evidence.is_fresh || !evidence.online)
+            && evidence.spec_fault.is_none();
     let diagnosis = Diagnosis { is_current, ..judge_node(evidence) };
     let is_contested = evidence.refusal.is_some_and(|refusal| {
         refusal.reason == Reason::TokenSpent && evidence.reported_at.is_none_or(|time| time <= refusal.refused_at)
@@ -116,6 +118,13 @@ fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {
             finding(NodeState::Converging, "no spec is sent while the controller is paused", Remedy::Apply)
         }
         None => converging("enrolled, and has not reported yet"),
+        Some(report) if report.needs_upgrade && (report.generation == 0 || report.progress() != Progress::Failed) => {
+            finding(
+                NodeState::Converging,
+                "its agent is too old for this controller, and is sent no spec",
+                Remedy::UpgradeAgent,
+            )
+        }
         // It may have rebooted since.
         Some(report) if online && !evidence.is_fresh && report.progress() != Progress::Failed => {
             converging("connected, and has not reported since")
@@ -234,6 +243,9 @@ impl Diagnosis {
             Remedy::FixAddress => {
                 "Muster sets no addresses. Give the machine this one and restart its agent, or correct its `ip` and apply.".into()
             }
+            Remedy::UpgradeAgent => format!(
+                "The node keeps what it has until its agent is upgraded. `muster upgrade-agents {name}` asks for that now."
+            ),
             Remedy::ReadLog if online => format!("The agent keeps trying. `muster logs {name}` has its log."),
             Remedy::ReadLog => format!("`journalctl -u muster-agent` on {name} has its log."),
             Remedy::Patience => "The agent goes on by itself once that is there.".into(),

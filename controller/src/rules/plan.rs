@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use muster_inventory::Node;
 use muster_proto::{
@@ -56,7 +56,7 @@ fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Resul
             variants.iter().filter(|(_, seen)| seen.len() > VARIANTS).map(|(path, _)| path.clone()).collect();
         let (mut groups, mut is_sound) = (IndexMap::<Vec<_>, Group>::new(), true);
         for comparison in Comparison::all(snapshot, resolver, nodes) {
-            let comparison = comparison?;
+            let comparison = comparison?.abridged();
             let (node, changes) = (comparison.after.node, shown_changes(&comparison)?);
             if changes.is_empty() {
                 continue;
@@ -80,6 +80,11 @@ fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Resul
                 *differs |= *first != changes;
             }
         }
+        let in_full = |(names, _, differs): Group| {
+            let first =
+                names.first().and_then(|name| resolver.inventory.node(name.as_str())).context("a group is empty")?;
+            Ok((names, shown_changes(&Comparison::new(snapshot, resolver, first)?)?, differs))
+        };
         let group = |(names, changes, differs): Group| PlanGroup {
             nodes: fold(&names),
             example: names.first().filter(|_| differs).map(ToString::to_string),
@@ -91,7 +96,8 @@ fn group_changes(Proposal { snapshot, resolver, nodes, .. }: &Proposal) -> Resul
             changes,
         };
         if is_sound {
-            return Ok(merge_equal(groups.into_values()).into_iter().map(group).collect());
+            let groups = merge_equal(groups.into_values()).into_iter().map(in_full);
+            return groups.map(|it| it.map(group)).collect();
         }
     }
 }

@@ -1,7 +1,10 @@
 //! What reaches a node without a new generation. Its report echoes this, and so shows which spec it has done.
 
-use muster_inventory::{Node, Resolved, digest};
-use muster_proto::lock;
+use muster_inventory::Node;
+use muster_proto::{
+    lock,
+    parts::{Parts, assignment_digest},
+};
 
 use crate::model::Snapshot;
 
@@ -33,9 +36,9 @@ fn mark(digest: &[u8]) -> u64 {
     digest.first_chunk().map_or(0, |bytes| (u64::from_be_bytes(*bytes) & MARK_MASK).max(1))
 }
 
-pub fn spec_mark(resolved: &Resolved) -> u64 {
-    let json = resolved.reads_known_nodes.then(|| serde_json::to_vec(&resolved.spec).unwrap_or_default());
-    json.map_or(0, |json| mark(&digest([&json[..]])))
+/// `parts` are those of the spec alone.
+pub fn spec_mark(parts: &Parts, reads_known_nodes: bool) -> u64 {
+    if reads_known_nodes { mark(&assignment_digest(parts.digests())) } else { 0 }
 }
 
 impl Revision {
@@ -73,7 +76,9 @@ fn due_spec_mark(snapshot: &Snapshot, node: &Node) -> u64 {
     if let Some((_, mark)) = lock(&snapshot.spec_marks).get(&node.name).filter(|(known, _)| *known == address) {
         return *mark;
     }
-    let mark = snapshot.resolve_to_send(node).map_or(0, |resolved| spec_mark(&resolved));
+    let resolved = snapshot.resolve_to_send(node).ok();
+    let mark =
+        resolved.and_then(|it| Some(spec_mark(&Parts::of_spec(it.spec).ok()?, it.reads_known_nodes))).unwrap_or(0);
     lock(&snapshot.spec_marks).insert(node.name.clone(), (address, mark));
     mark
 }

@@ -35,6 +35,8 @@ pub struct AgentUpgrades {
 struct NodeUpgrade {
     program: AgentProgram,
     is_ready: bool,
+    /// It has no spec, and can be sent none, so a new agent cannot make it worse.
+    is_stuck: bool,
     /// The attempt that an operator has asked for.
     requested: Option<u64>,
     turn: Option<Turn>,
@@ -94,6 +96,7 @@ impl AgentUpgrades {
         let Some(program) = &report.agent else { return self.forget(name) };
         let enrolment = self.nodes.entry(name.clone()).or_default();
         (enrolment.program, enrolment.is_ready) = (program.clone(), report.progress() == Progress::Ready);
+        enrolment.is_stuck = report.needs_upgrade && report.generation == 0;
     }
 
     fn forget(&mut self, name: &NodeName) {
@@ -181,7 +184,9 @@ impl AgentUpgrades {
         let can_go = |(name, node): &&(&NodeName, &NodeUpgrade)| {
             (node.requested.is_some() || !is_halted) && (situation.is_online)(name)
         };
-        let wave: Vec<_> = due.iter().filter(can_go).take(size).map(|(name, _)| (*name).clone()).collect();
+        let (stuck, working): (Vec<_>, Vec<_>) = due.iter().filter(can_go).partition(|(_, node)| node.is_stuck);
+        let stuck = stuck.into_iter().filter(|_| situation.may_start);
+        let wave: Vec<_> = stuck.chain(working.into_iter().take(size)).map(|(name, _)| (*name).clone()).collect();
         let due: Vec<_> = due.into_iter().map(|(name, _)| name.clone()).collect();
         for name in &wave {
             let Some(node) = nodes.get_mut(name) else { continue };
@@ -267,6 +272,15 @@ mod tests {
 
         waves.hand_out("x86_64", Some("mended".into()));
         assert_eq!(advance(&mut waves, true, Duration::ZERO), [node(1)]);
+    }
+
+    #[test]
+    fn old_agents_with_no_spec_all_go_at_once() {
+        let mut waves = cluster(5);
+        for name in [node(4), node(5)] {
+            waves.note(&name, &Report { agent: Some(program("old")), needs_upgrade: true, ..Report::default() });
+        }
+        assert_eq!(advance(&mut waves, true, Duration::ZERO), [node(4), node(5), node(1)]);
     }
 
     #[test]

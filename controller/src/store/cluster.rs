@@ -39,11 +39,6 @@ impl Db {
         self.one(select, values![]).await
     }
 
-    pub async fn source(&mut self, generation: u64) -> Result<Source> {
-        let json: String = self.one("SELECT source FROM generations WHERE number = $1", values![generation]).await?;
-        Ok(serde_json::from_str(&json)?)
-    }
-
     /// Oldest first.
     pub async fn generations(&mut self) -> Result<Vec<GenerationRow>> {
         let select = "SELECT number, applied_at, note, is_partial, repeats FROM generations ORDER BY number";
@@ -72,10 +67,10 @@ impl Transaction {
     /// Makes it the current generation, which also ends a pause.
     pub async fn add_generation(&mut self, generation: &GenerationRow, source: &Source) -> Result<()> {
         let GenerationRow { number, applied_at, note, is_partial, repeats } = generation;
+        let source = self.put_files(*number, source).await?;
         let insert = "INSERT INTO generations (number, applied_at, source, note, is_partial, repeats)
              VALUES ($1, $2, $3, $4, $5, $6)";
-        self.run(insert, values![number, applied_at, serde_json::to_string(source)?, note, is_partial, repeats])
-            .await?;
+        self.run(insert, values![number, applied_at, source, note, is_partial, repeats]).await?;
         self.run("UPDATE cluster SET generation = $1, paused = 0", values![number]).await
     }
 

@@ -20,6 +20,7 @@ mod rollouts;
 mod schema;
 mod secret_holders;
 mod secrets;
+mod sources;
 mod sqlite;
 #[cfg(test)]
 mod tests;

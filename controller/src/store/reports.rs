@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use muster_proto::{
     NodeName,
+    compression::compress,
     v1::{Facts, Report},
 };
 use prost::Message;
@@ -15,12 +16,12 @@ use super::{
 };
 use crate::{
     identity::NodeKey,
-    model::{Effect, ReportRow},
+    model::{Effect, PackedReport},
 };
 
-impl FromRow for ReportRow {
+impl FromRow for PackedReport {
     fn read(row: &mut Row) -> Result<Self> {
-        Ok(Self { report: Report::decode(&*row.take::<Vec<u8>>()?)?, reported_at: row.take()? })
+        Ok(Self { compressed: row.take()?, reported_at: row.take()? })
     }
 }
 
@@ -37,7 +38,7 @@ impl Db {
     }
 
     /// One node's, or else every node's.
-    pub async fn reports(&mut self, only: Option<&str>) -> Result<HashMap<String, ReportRow>> {
+    pub async fn reports(&mut self, only: Option<&str>) -> Result<HashMap<String, PackedReport>> {
         let rows = match only {
             Some(name) => {
                 self.all("SELECT name, report, reported_at FROM reports WHERE name = $1", values![name]).await
@@ -55,6 +56,15 @@ impl Db {
         Ok(self.all("SELECT name, facts FROM facts", values![]).await?.into_iter().collect())
     }
 
+    /// Before version 3, they were not.
+    pub(super) async fn compress_reports(&mut self) -> Result<()> {
+        for name in self.all::<String>("SELECT name FROM reports", values![]).await? {
+            let report: Vec<u8> = self.one("SELECT report FROM reports WHERE name = $1", values![name]).await?;
+            self.run("UPDATE reports SET report = $2 WHERE name = $1", values![name, compress(&report, &[])?]).await?;
+        }
+        Ok(())
+    }
+
     pub async fn highest_reported_generation(&mut self, at_most: u64) -> Result<u64> {
         self.one("SELECT COALESCE(MAX(generation), 0) FROM reports WHERE generation <= $1", values![at_most]).await
     }
@@ -70,6 +80,7 @@ impl Transaction {
         error: Option<String>,
         now: i64,
     ) -> Result<bool> {
+        let compressed = compress(&report.encode_to_vec(), &[])?;
         let write = self.change(
             "INSERT INTO reports (name, generation, report, reported_at, last_error, last_error_at)
              SELECT name, $2, $3, $4, $5, $6 FROM nodes WHERE public_key = $1
@@ -77,7 +88,7 @@ impl Transaction {
                  generation = excluded.generation, report = excluded.report, reported_at = excluded.reported_at,
                  last_error = COALESCE(excluded.last_error, reports.last_error),
                  last_error_at = COALESCE(excluded.last_error_at, reports.last_error_at)",
-            values![key, report.generation, report.encode_to_vec(), now, error, error.is_some().then_some(now)],
+            values![key, report.generation, compressed, now, error, error.is_some().then_some(now)],
         );
         let is_stored = write.await?;
         if is_stored {

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::{Db, value::values};
 
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
 
 #[derive(Debug, thiserror::Error)]
 #[error("its schema is version {}, and this Muster reads up to {}; upgrade Muster", .0, MIGRATIONS.len())]
@@ -45,6 +46,10 @@ impl Db {
                 false => statements.to_owned(),
             };
             self.script(&statements).await?;
+            if version == 3 {
+                self.move_files_out_of_sources().await?;
+                self.compress_reports().await?;
+            }
             self.run("INSERT INTO schema_versions (version) VALUES ($1)", values![version]).await?;
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
 use muster_inventory::Source;
+use muster_proto::parts::{Parts, Unpacker};
 use muster_proto::v1::{
     AgentMessage, ApplyRequest, Batch, EnrolRequest, Hello, NodeStatus, Pong, Report, StatusRequest, StepReport,
     StepState, Update, agent_message, controller_message::Body,
@@ -119,8 +120,8 @@ impl Cluster {
         let ((says, inbox), (outbox, mut sent), (passed_on, hears)) =
             (mpsc::unbounded_channel(), mpsc::channel(1), mpsc::unbounded_channel());
         let stream = tokio::spawn(async move { session.run(UnboundedReceiverStream::new(inbox), &outbox).await });
-        let node = Node { says: says.clone(), hears, stream };
-        node.say(agent_message::Body::Hello(Hello::default()))?;
+        let node = Node { says: says.clone(), hears, stream, parts: Parts::default() };
+        node.say(agent_message::Body::Hello(Hello { held_parts: Some(Default::default()), ..Hello::default() }))?;
         tokio::spawn(async move {
             while let Some(Ok(message)) = sent.recv().await {
                 match message.body {
@@ -154,6 +155,7 @@ pub struct Node {
     says: mpsc::UnboundedSender<Result<AgentMessage, Status>>,
     hears: mpsc::UnboundedReceiver<Option<Body>>,
     stream: JoinHandle<Result<()>>,
+    parts: Parts,
 }
 
 impl Node {
@@ -168,7 +170,8 @@ impl Node {
     pub async fn update(&mut self) -> Result<Update> {
         loop {
             if let Some(Body::Update(update)) = self.hear().await? {
-                return Ok(update);
+                let update = Unpacker::new(&mut self.parts, |_| None).finish(update)?;
+                return Ok(self.parts.assemble(update)?.0);
             }
         }
     }

@@ -162,7 +162,7 @@ fn is_named_elsewhere(spec: &Spec, directory: &str, name: &str) -> bool {
 
 fn texts(content: &Content) -> impl Iterator<Item = &str> {
     content.0.iter().filter_map(|part| match part {
-        Part::Text(text) => Some(&**text),
+        Part::Text(text) => Some(&***text),
         Part::Bytes(bytes) => str::from_utf8(bytes).ok(),
         Part::Secret(_) => None,
     })

@@ -98,8 +98,12 @@ impl Firewall {
     }
 }
 
-fn overlap(some: &[IpNet], others: &[IpNet]) -> bool {
-    some.iter().any(|one| others.iter().any(|other| one.contains(other) || other.contains(one)))
+/// A rule's networks are in order, and may be as many as the nodes.
+fn overlap(ordered: &[IpNet], others: &[IpNet]) -> bool {
+    others.iter().any(|other| {
+        let first_not_below = ordered.get(ordered.partition_point(|one| one.broadcast() < other.network()));
+        first_not_below.is_some_and(|one| one.contains(other) || other.contains(one))
+    })
 }
 
 pub fn check_exports(r: &RoleReader<'_>, resolver: &Resolver, servers: &Servers<'_>, server: &Node, spec: &Spec) {

@@ -14,6 +14,7 @@ use muster_proto::{NodeName, lock};
 use crate::{
     Inventory, KnownNodes,
     known_nodes::RolesWithRevoked,
+    memo::{Input, Reads, VarPath},
     spelling,
     yaml::{self, Untyped, Yaml},
 };
@@ -28,13 +29,12 @@ pub struct Scope {
     pub with_revoked: Arc<RolesWithRevoked>,
     /// The index of the node that is being rendered.
     pub node: usize,
-    /// Whether other nodes will use the result too.
-    pub is_shared: bool,
 }
 
 /// Watches what one rendering reads.
 pub struct Probe {
-    scope: Scope,
+    pub scope: Scope,
+    reads: Mutex<Reads>,
     waits_for: OnceLock<NodeName>,
     left_out: OnceLock<NodeName>,
     reads_known_nodes: AtomicBool,
@@ -46,6 +46,7 @@ impl Scope {
     pub fn into_context(self) -> (Value, Arc<Probe>) {
         let probe = Probe {
             scope: self,
+            reads: Mutex::default(),
             waits_for: OnceLock::new(),
             left_out: OnceLock::new(),
             reads_known_nodes: false.into(),
@@ -61,13 +62,32 @@ impl Scope {
 enum View {
     Top,
     Cluster,
+    /// The node that is being rendered, as `node`.
+    Own,
+    /// A member of a role.
     Node(usize),
     Roles,
     Members(String),
-    Data(String, Yaml),
+    /// Its name in messages, and its path unless a list holds it.
+    Data(String, Option<VarPath>, Yaml),
 }
 
 impl Probe {
+    pub fn reads(&self) -> Reads {
+        lock(&self.reads).clone()
+    }
+
+    fn note(&self, input: impl FnOnce() -> Input) {
+        let mut reads = lock(&self.reads);
+        if !reads.is_personal {
+            reads.inputs.insert(input());
+        }
+    }
+
+    fn note_personal(&self) {
+        lock(&self.reads).is_personal = true;
+    }
+
     pub fn waits_for(&self) -> Option<NodeName> {
         self.waits_for.get().cloned()
     }
@@ -93,13 +113,15 @@ impl Probe {
         Some(match view {
             View::Top => format!("`{key}` is undefined: a template sees `node`, `cluster`, `vars` and `roles`{hint}"),
             View::Cluster => format!("`cluster.{key}` is undefined{hint}"),
-            View::Node(_) if key == "public_ip" => "this template reads a `public_ip` that is not declared".into(),
-            View::Node(_) => format!("a node has no `{key}`{hint}"),
+            View::Own | View::Node(_) if key == "public_ip" => {
+                "this template reads a `public_ip` that is not declared".into()
+            }
+            View::Own | View::Node(_) => format!("a node has no `{key}`{hint}"),
             View::Roles => format!("unknown role `{key}`{hint}"),
             View::Members(role) => {
                 format!("`roles.{role}` is a list of {} named nodes, and has no `{key}`", self.members(&role).len())
             }
-            View::Data(path, _) => format!("`{path}.{key}` is undefined{hint}"),
+            View::Data(path, ..) => format!("`{path}.{key}` is undefined{hint}"),
         })
     }
 
@@ -121,32 +143,55 @@ impl Probe {
         match view {
             View::Top => owned(&["node", "cluster", "vars", "roles"]),
             View::Cluster => owned(&["name", "domain"]),
+            View::Own => {
+                self.note_personal();
+                self.keys(&View::Node(self.scope.node))
+            }
             View::Node(index) => {
                 let keys = ["name", "fqdn", "prefix", "roles", "ip", "public_ip"];
                 owned(&keys[..keys.len() - usize::from(self.scope.inventory.nodes[*index].public_ip.is_none())])
             }
             View::Roles => self.scope.inventory.roles.keys().cloned().collect(),
             View::Members(_) => Vec::new(),
-            View::Data(_, yaml) => yaml.as_map().into_iter().flatten().map(|(key, _)| key.to_string()).collect(),
+            View::Data(_, path, yaml) => {
+                path.iter().for_each(|path| self.note(|| Input::WholeVar(path.clone())));
+                yaml.as_map().into_iter().flatten().map(|(key, _)| key.to_string()).collect()
+            }
         }
     }
 
     fn get(self: &Arc<Self>, view: &View, key: &str) -> Option<Value> {
         let Scope { inventory, node, .. } = &self.scope;
         Some(match (view, key) {
-            (View::Top, "node") => self.show(View::Node(*node)),
+            (View::Top, "node") => self.show(View::Own),
             (View::Top, "cluster") => self.show(View::Cluster),
             (View::Top, "roles") => self.show(View::Roles),
             (View::Top, "vars") => {
                 let config = &inventory.nodes[*node].profile.config;
                 let empty = || Yaml::map(config.at, yaml::Map::new());
-                self.data("vars".into(), &config.get("vars").cloned().unwrap_or_else(empty))
+                self.data("vars".into(), Some(VarPath::new()), &config.get("vars").cloned().unwrap_or_else(empty))
             }
             (View::Cluster, "name") => inventory.cluster.as_str().into(),
             (View::Cluster, "domain") => inventory.domain.as_str().into(),
-            (View::Node(index), _) => self.node_field(*index, key)?,
+            (View::Own, _) => {
+                match key {
+                    "roles" => self.note(|| Input::Roles),
+                    "prefix" => self.note(|| Input::Prefix),
+                    _ => self.note_personal(),
+                }
+                self.node_field(*node, key)?
+            }
+            (View::Node(index), _) => {
+                let is_learned = key == "ip" && inventory.nodes[*index].ip.is_none();
+                self.reads_known_nodes.fetch_or(is_learned, Ordering::Relaxed);
+                self.node_field(*index, key)?
+            }
             (View::Roles, _) if inventory.roles.contains_key(key) => self.show(View::Members(key.to_owned())),
-            (View::Data(path, yaml), _) => self.data(format!("{path}.{key}"), &yaml.as_map()?.get(key)?.value),
+            (View::Data(name, path, yaml), _) => {
+                let path = path.as_ref().map(|path| [path, &[key.into()][..]].concat());
+                path.iter().for_each(|path| self.note(|| Input::Var(path.clone())));
+                self.data(format!("{name}.{key}"), path, &yaml.as_map()?.get(key)?.value)
+            }
             _ => return None,
         })
     }
@@ -160,8 +205,6 @@ impl Probe {
             "roles" => node.roles().iter().map(String::as_str).collect(),
             "public_ip" => node.public_ip?.to_string().into(),
             "ip" => {
-                let is_own = index == self.scope.node && !self.scope.is_shared;
-                self.reads_known_nodes.fetch_or(node.ip.is_none() && !is_own, Ordering::Relaxed);
                 let known = self.scope.known_nodes.address(node).map(|ip| ip.to_string().into());
                 known.unwrap_or_else(|| {
                     self.waits_for.get_or_init(|| node.name.clone());
@@ -172,10 +215,10 @@ impl Probe {
         })
     }
 
-    fn data(self: &Arc<Self>, path: String, yaml: &Yaml) -> Value {
+    fn data(self: &Arc<Self>, name: String, path: Option<VarPath>, yaml: &Yaml) -> Value {
         match &yaml.value {
             yaml::Value::Null { .. } => {
-                *lock(&self.last_null) = Some(path);
+                *lock(&self.last_null) = Some(name);
                 ().into()
             }
             yaml::Value::Scalar(text, style) => match Untyped::of(text, *style) {
@@ -184,8 +227,8 @@ impl Probe {
                 Untyped::Float(value) => value.into(),
                 Untyped::Text(_) => text.clone().into(),
             },
-            yaml::Value::List(items) => items.iter().map(|item| self.data(format!("{path}[]"), item)).collect(),
-            yaml::Value::Map(_) => self.show(View::Data(path, yaml.clone())),
+            yaml::Value::List(items) => items.iter().map(|item| self.data(format!("{name}[]"), None, item)).collect(),
+            yaml::Value::Map(_) => self.show(View::Data(name, path, yaml.clone())),
         }
     }
 }

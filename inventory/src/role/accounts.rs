@@ -1,9 +1,13 @@
 //! `users` and `groups`.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use muster_proto::{
     AbsolutePath, LocalName, SecretName, StepName, nodeset,
+    parts::Shared,
     spec::{Content, Group, Hold, Part, Password, User},
 };
 
@@ -11,6 +15,7 @@ use super::{RoleReader, files::checked};
 use crate::{
     edition::Edition,
     keys::{Keys, Shape::*, key},
+    memo::{Reads, identity},
     problem::Position,
     public_keys::read_key,
     reader::Read,
@@ -43,6 +48,7 @@ const MAX_ID: u32 = i32::MAX as u32;
 const RESERVED_IDS: [u32; 2] = [65_534, 65_535];
 
 /// A name, and the number that the inventory gives it.
+#[derive(Debug, Clone)]
 pub struct Id {
     /// `uid` or `gid`.
     pub kind: &'static str,
@@ -51,15 +57,38 @@ pub struct Id {
     pub at: Position,
 }
 
-#[derive(Default)]
-pub struct Accounts {
-    pub users: BTreeMap<LocalName, User>,
+#[derive(Debug, Default)]
+pub struct Accounts<Users = Shared<BTreeMap<LocalName, User>>> {
+    pub users: Users,
     pub groups: BTreeMap<LocalName, Group>,
     pub ids: Vec<Id>,
 }
 
-pub fn read<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Accounts {
-    let mut accounts = Accounts::default();
+type Unfinished = Accounts<BTreeMap<LocalName, User>>;
+
+/// Nodes for which these are the same have the same accounts, but for what templates give.
+pub fn identities(config: &Yaml) -> [usize; 2] {
+    ["users", "groups"].map(|key| identity(config.get(key)))
+}
+
+pub fn read<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Arc<Accounts> {
+    let is_map = |key| config.get(key).is_none_or(|yaml| yaml.as_map().is_some());
+    let Some(node) = r.node.filter(|_| is_map("users") && is_map("groups")) else { return read_afresh(r, config) };
+    let read = || {
+        let side_effects = || (r.findings.borrow().count(), r.held.borrow().len());
+        let (before, earlier_reads, read_known_nodes) = (side_effects(), r.reads.take(), r.reads_known_nodes.take());
+        let accounts = read_afresh(r, config);
+        let reads = r.reads.replace(earlier_reads);
+        // Another node's reader would miss what this one has noted on the way.
+        let is_personal = reads.is_personal || side_effects() != before || r.reads_known_nodes.get();
+        r.reads_known_nodes.set(r.reads_known_nodes.get() || read_known_nodes);
+        (accounts, Reads { is_personal, ..reads })
+    };
+    r.resolver.accounts.get(identities(config), node, read).0
+}
+
+fn read_afresh<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Arc<Accounts> {
+    let mut accounts = Unfinished::default();
     for (name, at, yaml) in r.entries(config.get("groups"), "`groups`").filter(|(.., yaml)| !yaml.is_null()) {
         let gid = r.fields(yaml, &GROUP).and_then(|group| read_id(r, r.required(group, "gid", GROUP.of)?));
         if let Some((name, gid)) = read_name(r, at, name).zip(gid) {
@@ -71,7 +100,7 @@ pub fn read<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Accounts {
     for (set, at, yaml) in r.entries(config.get("users"), "`users`").filter(|(.., yaml)| !yaml.is_null()) {
         read_set(r, config, (set, &removed.remove(set).unwrap_or_default()), at, yaml, &mut accounts);
     }
-    accounts
+    Accounts { users: Shared::new(accounts.users), groups: accounts.groups, ids: accounts.ids }.into()
 }
 
 /// For each key of `users`, the names that a null has taken out of it. A null removes the key that is spelt the same
@@ -100,7 +129,7 @@ fn read_set(
     (set, removed): (&str, &HashSet<String>),
     at: Position,
     yaml: &Yaml,
-    all: &mut Accounts,
+    all: &mut Unfinished,
 ) -> Option<()> {
     let names = nodeset::expand(set).map_err(|why| r.report(at, why)).ok()?;
     if names.len() + all.users.len() > MAX_USERS {

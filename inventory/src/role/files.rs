@@ -13,6 +13,7 @@ use crate::{
     edition::Edition,
     keys::{Keys, Shape::*, key},
     local_files::{Form, LocalFile},
+    memo::identity,
     private_keys,
     problem::Position,
     reader::Read,
@@ -37,7 +38,7 @@ pub const FILE: Keys = Keys {
 };
 /// A file has one of these.
 const BODIES: [&str; 6] = ["content", "secret", "source", "base64", "link", "directory"];
-/// All of a node's files travel in one message.
+/// The agent holds all of a node's files in memory.
 const MAX_BYTES: usize = 32 << 20;
 
 /// Paths that another step writes. Two writers would undo each other for ever.
@@ -76,7 +77,8 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
             is_executable = local.is_executable;
             read_source(r, path.at, &local, is_template)
         }
-        (Some(("base64", text)), _) => read_base64(r, text),
+        (Some(("base64", text)), _) if r.inventory().templates.get(text).is_some() => read_base64(r, text),
+        (Some(("base64", text)), _) => r.once((identity(Some(text)), true), || read_base64(r, text)),
         _ => read_content(r, r.required(file, "content", FILE.of)?, is_template),
     }?;
     let default_mode = match (content.secrets().next().is_some(), is_executable) {
@@ -103,8 +105,9 @@ fn read_source(r: &RoleReader<'_>, at: Position, file: &LocalFile, is_template: 
         report(key, &format!("this is {}", private_keys::ADVICE));
     }
     match is_template.then(|| file.form()) {
-        Some(Form::Text(text, templates)) => {
-            checked(r, at, r.render(templates, text, text.as_str()?, |error| report(error.at, &error.message))?)
+        Some(Form::Text(text)) => Some(Content(vec![Part::Text(text.clone())])),
+        Some(Form::Template(text, templates)) => {
+            checked(r, at, r.render(templates, text, |error| report(error.at, &error.message))?)
         }
         Some(Form::BrokenTemplate(flaw)) if is_strict && r.reports_template_errors => {
             report(*flaw, "this is not UTF-8 text; save the template as UTF-8, or set `template: false`");
@@ -129,7 +132,7 @@ fn read_content(r: &RoleReader<'_>, yaml: &Yaml, is_template: bool) -> Option<Co
     match yaml.as_str() {
         None => r.fail(yaml.at, format!("`content` must be text, and this is {}", yaml.kind())),
         Some(text) if is_template => checked(r, yaml.at, r.content(yaml, text)?),
-        Some(text) => Some(Content(vec![Part::Text(text.into())])),
+        Some(text) => r.literal(yaml, text),
     }
 }
 

@@ -49,7 +49,7 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml, ssh_port: Option<u16>) -> Option<BT
 /// A rule may also be empty only until its nodes' addresses are learned.
 fn is_for_nobody(r: &RoleReader<'_>, firewall: &Yaml, rule: &Label) -> bool {
     let is_empty = |peers| match peers {
-        peers::Peers::Role(role) => !r.inventory().nodes.iter().any(|node| node.has_role(&role)),
+        peers::Peers::Role(role) => !r.inventory().is_role_used(&role),
         peers::Peers::Networks(_) => false,
     };
     let from = firewall.get(rule.as_str()).and_then(|rule| rule.get("from"));

@@ -17,14 +17,14 @@ mod storage;
 use std::{
     borrow::Cow,
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, hash_map::Entry},
     fmt::Display,
     str::FromStr,
     sync::Arc,
 };
 
 use muster_proto::{
-    AbsolutePath, NodeName, Spec, StepName,
+    AbsolutePath, NodeName, Spec, StepName, lock,
     spec::{Content, Disk, Hold, Part, Rule, Ssh},
 };
 
@@ -32,6 +32,7 @@ use crate::{
     edition::Edition,
     keys::{Keys, Shape::*, key},
     local_files::LocalFile,
+    memo::{Reads, identity},
     model::{Inventory, Node},
     problem::{Findings, Position},
     reader::Read,
@@ -42,7 +43,7 @@ use crate::{
 };
 
 pub use access::read as read_access;
-pub use accounts::{Id, read as read_accounts};
+pub use accounts::{Accounts, Id, identities as account_identities, read as read_accounts};
 
 pub const ROLE: Keys = Keys {
     of: "a role",
@@ -90,12 +91,24 @@ pub struct RoleReader<'a> {
     held: RefCell<Vec<Hold>>,
     needs: RefCell<Vec<ExportNeed>>,
     reads_known_nodes: Cell<bool>,
+    /// What its templates have read of the node.
+    reads: RefCell<Reads>,
 }
 
 impl<'a> RoleReader<'a> {
     pub fn new(resolver: &'a Resolver, node: Option<&'a Node>, findings: &'a RefCell<Findings>) -> Self {
-        let (waits_for, held, needs, reads_known_nodes) = Default::default();
-        Self { resolver, node, reports_template_errors: true, findings, waits_for, held, needs, reads_known_nodes }
+        let (waits_for, held, needs, reads_known_nodes, reads) = Default::default();
+        Self {
+            resolver,
+            node,
+            reports_template_errors: true,
+            findings,
+            waits_for,
+            held,
+            needs,
+            reads_known_nodes,
+            reads,
+        }
     }
 
     pub fn check_alone(mut self, body: &Yaml, is_used: bool) {
@@ -148,8 +161,8 @@ impl<'a> RoleReader<'a> {
             },
             dns,
             time,
-            groups: accounts.groups,
-            users: accounts.users,
+            groups: accounts.groups.clone(),
+            users: accounts.users.clone(),
             repositories: repositories.unwrap_or_default(),
             upgrade: access.upgrade,
             packages,
@@ -239,25 +252,35 @@ impl<'a> RoleReader<'a> {
 
     /// Text in which secrets may stand.
     fn content(&self, yaml: &Yaml, text: &str) -> Option<Content> {
-        self.render(&self.inventory().templates, yaml, text, |error| self.report(error.at, error.message.clone()))
+        let templates = &self.inventory().templates;
+        if templates.get(yaml).is_none() {
+            return self.literal(yaml, text);
+        }
+        self.render(templates, yaml, |error| self.report(error.at, error.message.clone()))
+    }
+
+    fn literal(&self, yaml: &Yaml, text: &str) -> Option<Content> {
+        self.once((identity(Some(yaml)), false), || Some(Content(vec![Part::Text(text.into())])))
+    }
+
+    fn once(&self, key: (usize, bool), read: impl FnOnce() -> Option<Content>) -> Option<Content> {
+        Some(match lock(&self.inventory().literals).entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(read()?).clone(),
+        })
     }
 
     fn local_file(&self, path: &Yaml) -> Option<Arc<LocalFile>> {
         self.inventory().local_files.get(&self.text(path)?).map_err(|why| self.report(path.at, why)).ok()
     }
 
-    fn render(
-        &self,
-        templates: &Templates,
-        yaml: &Yaml,
-        text: &str,
-        report: impl Fn(&TemplateError),
-    ) -> Option<Content> {
-        let Some(compiled) = templates.get(yaml) else { return Some(Content(vec![Part::Text(text.into())])) };
+    fn render(&self, templates: &Templates, yaml: &Yaml, report: impl Fn(&TemplateError)) -> Option<Content> {
+        let compiled = templates.get(yaml)?;
         if self.reports_template_errors {
             compiled.as_ref().err().inspect(|error| report(error));
         }
-        let rendered = self.resolver.render(templates, compiled.as_ref().ok()?, yaml, self.node?);
+        let (rendered, reads) = self.resolver.render(templates, compiled.as_ref().ok()?, yaml, self.node?);
+        self.reads.borrow_mut().add(&reads);
         let rendered = rendered.inspect_err(report).ok()?;
         self.reads_known_nodes.set(self.reads_known_nodes.get() || rendered.reads_known_nodes);
         if let Some(node) = rendered.waits_for {

@@ -1,8 +1,7 @@
 //! Other machines, as exports, firewall rules and `trust_hosts` name them: by `@role` or by network.
 
-use std::sync::Arc;
-
 use ipnet::IpNet;
+use muster_proto::parts::Shared;
 
 use super::RoleReader;
 use crate::{reader::Read, spelling, yaml::Yaml};
@@ -29,8 +28,8 @@ pub fn read(r: &RoleReader<'_>, yaml: Option<&Yaml>) -> Vec<Peers> {
     })
 }
 
-/// None of them overlaps another.
-pub fn networks(r: &RoleReader<'_>, peers: Vec<Peers>) -> Arc<[IpNet]> {
+/// In order, and none of them overlaps another.
+pub fn networks(r: &RoleReader<'_>, peers: Vec<Peers>) -> Shared<Vec<IpNet>> {
     let (mut roles, mut listed) = (Vec::new(), Vec::new());
     for peers in peers {
         match peers {

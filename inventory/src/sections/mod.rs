@@ -109,6 +109,7 @@ pub fn read(document: &Yaml, local_files: LocalFiles, edition: Edition, findings
         roles,
         templates,
         local_files,
+        literals: Default::default(),
     };
     if let Some(yaml) = r.required(top, "controller", INVENTORY.of) {
         controller::read(r, yaml, &mut contents);

@@ -16,8 +16,10 @@ use crate::{
     yaml::{Style, Value, Yaml},
 };
 
-/// Instructions for one rendering: enough for a few dozen on each of a million nodes.
+/// Instructions for one rendering: enough for a few dozen on each of a million nodes. Each 64 bytes of text that it
+/// builds count as one, which bounds its memory.
 pub const FUEL: u64 = 30_000_000;
+
 pub fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|opening| text.contains(opening))
 }
@@ -32,8 +34,6 @@ pub struct TemplateError {
 pub struct Template {
     /// Unique within an inventory and its local files.
     pub name: Arc<str>,
-    pub reads_node: bool,
-    pub reads_vars: bool,
     pub names_null: bool,
 }
 
@@ -89,12 +89,7 @@ impl Templates {
             return Err(TemplateError { at: locate(yaml, Some(offset)), message: secrets::MISUSE.into() });
         }
         let reads = |name: &str| tokens.iter().any(|(token, _)| matches!(token, Token::Ident(word) if *word == name));
-        Ok(Template {
-            name: name.into(),
-            reads_node: reads("node"),
-            reads_vars: reads("vars"),
-            names_null: reads("none") || reads("None"),
-        })
+        Ok(Template { name: name.into(), names_null: reads("none") || reads("None") })
     }
 
     /// `None` for text that holds no template.

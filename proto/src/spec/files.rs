@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccountName, Line, Mode, SecretName};
+use crate::{AccountName, Line, Mode, SecretName, parts::Shared};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
@@ -30,8 +31,8 @@ pub struct Content(pub Vec<Part>);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Part {
-    Text(Arc<str>),
-    Bytes(#[serde(with = "crate::in_base64")] Arc<[u8]>),
+    Text(Shared<Arc<str>>),
+    Bytes(#[serde(with = "crate::in_base64")] Shared<Bytes>),
     Secret(SecretName),
 }
 

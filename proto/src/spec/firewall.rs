@@ -1,19 +1,19 @@
 //! What may connect to a node.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::{Invalid, parts::Shared};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     /// In order, and none overlaps another.
     pub ports: Vec<PortRange>,
     pub protocol: Protocol,
-    /// None overlaps another. Empty while no node of a role has an address.
-    pub from: Arc<[IpNet]>,
+    /// In order, and none overlaps another. Empty while no node of a role has an address.
+    pub from: Shared<Vec<IpNet>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

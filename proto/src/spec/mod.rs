@@ -38,7 +38,9 @@ pub use storage::{
 };
 pub use system::{Admin, Dns, MetadataGuard, Ssh, Time, TrustedHosts};
 
-use crate::{AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, UnitName};
+use crate::{
+    AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, UnitName, parts::Shared,
+};
 
 macro_rules! steps {
     ($($step:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })+) => {
@@ -102,13 +104,14 @@ macro_rules! steps {
 
 // Reports have this order. By default, hooks follow the steps before `Services`, and checks those before `Checks`.
 // A new field takes `#[serde(skip_serializing_if = "is_default")]`, so that no spec changes where it is not used.
+// A value that grows with the cluster is `Shared`, and one of `parts::slots`.
 steps! {
     Hostname {}
     Hosts {}
     Ssh { ssh: Ssh }
     Dns { dns: Option<Dns> }
     Time { time: Option<Time> }
-    Accounts { groups: BTreeMap<LocalName, Group>, users: BTreeMap<LocalName, User> }
+    Accounts { groups: BTreeMap<LocalName, Group>, users: Shared<BTreeMap<LocalName, User>> }
     Packages {
         repositories: BTreeMap<Label, Repository>,
         upgrade: Upgrade,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{AbsolutePath, DnsName, Label, Line, SecretName};
+use crate::{AbsolutePath, DnsName, Label, Line, SecretName, parts::Shared};
 
 /// The type of each step's field has this.
 pub(super) trait UsesSecrets {
@@ -36,6 +36,12 @@ no_secrets_in!(AbsolutePath, DnsName, Label, Line, bool);
 impl<T: UsesSecrets> UsesSecrets for Option<T> {
     fn add_secrets<'a>(&'a self, found: &mut BTreeSet<&'a SecretName>) {
         self.iter().for_each(|value| value.add_secrets(found));
+    }
+}
+
+impl<T: UsesSecrets> UsesSecrets for Shared<T> {
+    fn add_secrets<'a>(&'a self, found: &mut BTreeSet<&'a SecretName>) {
+        T::add_secrets(self, found);
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccountName, DnsName, Host, Line};
+use crate::{AccountName, DnsName, Host, Line, parts::Shared};
 
 /// The account that always gets in: by key, with sudo, whatever the directory and the mounts are doing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,9 +65,9 @@ pub struct Ssh {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrustedHosts {
     /// A nodeset. A machine proves its name with its host certificate.
-    pub nodes: String,
+    pub nodes: Shared<Arc<str>>,
     /// It must also call from one of these, so that a stolen host key is of no use elsewhere.
-    pub from: Arc<[IpNet]>,
+    pub from: Shared<Vec<IpNet>>,
 }
 
 /// An empty list leaves that setting as the machine has it.

@@ -4,8 +4,9 @@
 //! `Tally`. It ends with its input.
 
 use std::{
+    collections::BTreeMap,
     io::{BufRead, stdin},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     thread,
     time::Duration,
 };
@@ -13,17 +14,32 @@ use std::{
 use anyhow::Result;
 use muster_agent::link::{Event, Identity, Link, Patience, Received, Trouble};
 use muster_proto::{
-    Bootstrap,
+    Bootstrap, lock,
+    parts::{Blob, Digest, Parts},
     v1::{Facts, Interface, Os, Report, StepReport, StepState, Update},
 };
-use muster_tests::swarm::{FILES, Tally};
+use muster_tests::swarm::Tally;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, watch};
 
 static TALLY: Mutex<Tally> = Mutex::new(Tally::new());
 
 fn tally() -> MutexGuard<'static, Tally> {
-    TALLY.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&TALLY)
+}
+
+/// A real node has memory of its own. These share each long part, although each is sent it.
+static KNOWN_PARTS: Mutex<BTreeMap<Digest, Blob>> = Mutex::new(BTreeMap::new());
+const LONG_BYTES: usize = 8 << 10;
+
+fn known_part(digest: &Digest) -> Option<Blob> {
+    lock(&KNOWN_PARTS).get(digest).cloned()
+}
+
+fn user_names(users: &Blob) -> Arc<[String]> {
+    static NAMES: Mutex<BTreeMap<Digest, Arc<[String]>>> = Mutex::new(BTreeMap::new());
+    let read = || serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(users.bytes()).unwrap_or_default();
+    lock(&NAMES).entry(*users.digest()).or_insert_with(|| read().into_keys().collect()).clone()
 }
 
 fn facts() -> Facts {
@@ -39,24 +55,36 @@ fn facts() -> Facts {
     }
 }
 
-fn report(sequence: u64, update: &Update) -> Report {
-    let done = |name: &str, item: String| StepReport {
-        name: name.into(),
-        item,
-        state: StepState::Ok.into(),
-        began_ms: Some(400),
-        done_ms: Some(450),
-        ..StepReport::default()
+/// With the lines that the agent would have for the files, users and exports.
+fn report(sequence: u64, update: &Update, parts: &Parts) -> Report {
+    let mut clock = 400;
+    let mut done = |name: &str, item: String| {
+        let (began_ms, duration_ms) = (clock, fastrand::u32(..20));
+        clock += u64::from(duration_ms);
+        let (name, state) = (name.into(), StepState::Ok.into());
+        StepReport {
+            name,
+            item,
+            state,
+            duration_ms,
+            began_ms: Some(began_ms),
+            done_ms: Some(clock),
+            ..StepReport::default()
+        }
     };
-    let files = (0..FILES).map(|number| done("files", format!("/etc/site/{number}.conf")));
-    let steps = ["hostname", "hosts", "host-keys"].map(|name| done(name, String::new())).into_iter().chain(files);
-    Report {
-        sequence,
-        generation: update.generation,
-        revision: update.revision,
-        steps: steps.collect(),
-        ..Report::default()
+    let mut steps = Vec::from(["hostname", "hosts", "ssh"].map(|name| done(name, String::new())));
+    for (name, blob) in &parts.0 {
+        match name.split(' ').collect::<Vec<_>>()[..] {
+            ["file", path, _] => steps.push(done("files", path.into())),
+            ["export", path] => steps.push(done("exports", path.into())),
+            ["users"] => {
+                steps.extend(user_names(blob).iter().map(|name| done("accounts", format!("user {name}"))));
+                steps.extend(user_names(blob).iter().map(|name| done("files", format!("/home/{name}"))));
+            }
+            _ => {}
+        }
     }
+    Report { sequence, generation: update.generation, revision: update.revision, steps, ..Report::default() }
 }
 
 async fn play(mut events: mpsc::UnboundedReceiver<Event>, received: watch::Sender<Received>) {
@@ -69,20 +97,24 @@ async fn play(mut events: mpsc::UnboundedReceiver<Event>, received: watch::Sende
                 tally().arrived += usize::from(!has_connected);
                 (session, reported, has_connected) = (Some(opened), None, true);
             }
-            Event::Update(update) => {
+            Event::Update(update, parts) => {
+                for blob in parts.0.values().filter(|blob| blob.bytes().len() >= LONG_BYTES) {
+                    lock(&KNOWN_PARTS).entry(*blob.digest()).or_insert_with(|| blob.clone());
+                }
                 if let Some(session) =
                     session.as_ref().filter(|_| reported != Some((update.generation, update.revision)))
                 {
                     (sequence, reported) = (sequence + 1, Some((update.generation, update.revision)));
-                    session.send_report(report(sequence, &update));
+                    session.send_report(report(sequence, &update, &parts));
                 }
-                // Were the roster shared, the link would copy it at each change, for thousands of nodes on one core.
-                let (generation, assignment) = (update.generation, update.assignment.clone());
-                received
-                    .send_modify(|held| held.update = Update { generation, assignment, ..Update::default() }.into());
+                received.send_modify(|held| {
+                    held.update = Update { generation: update.generation, ..Update::default() }.into()
+                });
             }
             Event::Stored(stored) if stored == sequence => {
-                tally().move_ready(&mut ready_at, reported.map(|(generation, _)| generation));
+                let mut tally = tally();
+                tally.move_ready(&mut ready_at, reported.map(|(generation, _)| generation));
+                tally.reports += 1;
             }
             Event::Stored(_) => {}
             Event::Down(trouble) => {
@@ -102,7 +134,11 @@ async fn boot(nodes: Vec<(Bootstrap, Identity)>) {
     for (settings, identity) in nodes {
         let ((events, heard), (hold, received)) = (mpsc::unbounded_channel(), watch::channel(Received::default()));
         let (save, patience) = (Arc::new(|_: &Identity| Ok(())), Patience::default());
-        tokio::spawn(Link { settings, identity, save, hostname: String::new(), received, events, patience }.run());
+        let (hostname, parts) = Default::default();
+        tokio::spawn(
+            Link { settings, identity, save, hostname, received, parts, known_parts: known_part, events, patience }
+                .run(),
+        );
         tokio::spawn(play(heard, hold));
         // A real node has a CPU of its own. This one must not find its timers run out before it has had a chance to act.
         tokio::task::yield_now().await;

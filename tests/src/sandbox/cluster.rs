@@ -159,6 +159,13 @@ impl Cluster {
         self.start(command.args(["--state", "state", "serve", "--listen", &self.address.to_string()]))
     }
 
+    pub fn serve_on_core(&self, core: usize, options: &str) -> Result<Process> {
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &core.to_string()]).arg(programs::muster()?).current_dir(&self.dir);
+        command.args(["--state", "state", "serve", "--listen", &self.address.to_string()]);
+        self.start(command.args(options.split_whitespace()))
+    }
+
     fn start(&self, serve: &mut Command) -> Result<Process> {
         let daemon = Process::start(serve, self.path("controller.log"))?;
         until("the controller serves", || Ok(self.json("status")?["serving"] == true)).with_context(|| daemon.log())?;

@@ -22,7 +22,11 @@ pub struct Fleet {
 impl Fleet {
     /// None is running yet.
     pub fn new(controllers: usize, body: &str) -> Result<Self> {
-        let mut cluster = Cluster::blank()?;
+        Self::on(Cluster::blank()?, controllers, body)
+    }
+
+    /// `cluster` has no state yet, and may have local files.
+    pub fn on(mut cluster: Cluster, controllers: usize, body: &str) -> Result<Self> {
         let addresses: Vec<_> = [cluster.address].into_iter().chain((1..controllers).map(|_| free_address())).collect();
         cluster.controller =
             format!("{{addresses: {:?}}}", addresses.iter().map(ToString::to_string).collect::<Vec<_>>());

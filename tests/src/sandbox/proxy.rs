@@ -4,13 +4,14 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{
-        Arc, Mutex, PoisonError, Weak,
+        Arc, Mutex, Weak,
         atomic::{AtomicUsize, Ordering},
     },
     thread,
 };
 
 use anyhow::Result;
+use muster_proto::lock;
 
 use super::{Cluster, free_address};
 
@@ -34,10 +35,6 @@ struct Shared {
 }
 
 pub struct Proxy(Arc<Shared>);
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Proxy {
     /// Inventories that are written from now on send nodes through the proxy.

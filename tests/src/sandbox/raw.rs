@@ -10,6 +10,7 @@ use aws_lc_rs::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_proto::{
     Bootstrap, CONTROLLER_NAME, Channel, KEY_PROOF_BYTES, KEY_PROOF_LABEL,
+    parts::{Parts, Unpacker, assignment_digest},
     v1::{node_client::NodeClient, *},
 };
 use rustls::{ClientConfig, RootCertStore, pki_types::PrivatePkcs8KeyDer};
@@ -39,6 +40,8 @@ pub struct RawNode {
 pub struct RawSession {
     outbox: mpsc::UnboundedSender<AgentMessage>,
     inbox: Streaming<ControllerMessage>,
+    pub client: NodeClient<Channel>,
+    parts: Parts,
 }
 
 impl RawNode {
@@ -103,10 +106,15 @@ impl RawNode {
     }
 
     pub async fn open_with(&self, hello: Hello) -> Result<RawSession> {
+        self.say_hello(Hello { held_parts: Some(HeldParts::default()), ..hello }).await
+    }
+
+    /// Adds nothing to it.
+    pub async fn say_hello(&self, hello: Hello) -> Result<RawSession> {
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let mut client = NodeClient::new(self.connect().await?.0);
         let inbox = client.session(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
-        let session = RawSession { outbox, inbox };
+        let session = RawSession { outbox, inbox, client, parts: Parts::default() };
         session.send(agent_message::Body::Hello(hello))?;
         Ok(session)
     }
@@ -121,7 +129,21 @@ impl RawSession {
         self.inbox.message().await?.and_then(|message| message.body).context("the stream has ended")
     }
 
+    /// With its assignment, if that has changed.
     pub async fn update(&mut self) -> Result<Update> {
+        let (update, before) = (self.update_as_sent().await?, assignment_digest(self.parts.digests()));
+        let mut unpacker = Unpacker::new(&mut self.parts, |_| None);
+        if update.parts_to_fetch > 0 {
+            let mut chunks = self.client.fetch_parts(FetchPartsRequest {}).await?.into_inner();
+            while let Some(chunk) = chunks.message().await? {
+                unpacker.add(chunk)?;
+            }
+        }
+        let update = unpacker.finish(update)?;
+        Ok(if update.assignment_digest == before { update } else { self.parts.assemble(update)?.0 })
+    }
+
+    pub async fn update_as_sent(&mut self) -> Result<Update> {
         loop {
             if let controller_message::Body::Update(update) = self.next().await? {
                 return Ok(update);

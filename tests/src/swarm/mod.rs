@@ -1,5 +1,6 @@
 //! Drives `muster-swarm` processes, which between them simulate any number of nodes.
 
+mod site;
 mod storm;
 
 use std::{
@@ -7,13 +8,15 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     process::{Child, Command, Stdio},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_proto::lock;
 use serde::{Deserialize, Serialize};
+pub use site::{Addresses, LARGE_FILE_BYTES, Site};
 pub use storm::{Mishap, ride_out};
 
 use crate::{
@@ -21,7 +24,7 @@ use crate::{
     sandbox::{Cluster, settings_in},
 };
 
-pub const FILES: usize = 20;
+const FILES: usize = 20;
 /// Well within a process's file descriptors.
 const NODES_IN_A_PROCESS: usize = 8000;
 /// Only turns a hang into an error.
@@ -62,13 +65,15 @@ pub struct Tally {
     pub arrived: usize,
     /// Those that have a stream, by the generation of their stored report.
     pub ready: BTreeMap<u64, usize>,
+    /// Reports that the controller has stored.
+    pub reports: usize,
     pub retries: usize,
     pub refusal: Option<String>,
 }
 
 impl Tally {
     pub const fn new() -> Self {
-        Self { made: 0, arrived: 0, ready: BTreeMap::new(), retries: 0, refusal: None }
+        Self { made: 0, arrived: 0, ready: BTreeMap::new(), reports: 0, retries: 0, refusal: None }
     }
 
     pub fn move_ready(&mut self, from: &mut Option<u64>, to: Option<u64>) {
@@ -93,7 +98,7 @@ impl Swarm {
             self.workers.push((child, Arc::clone(&tally)));
             thread::spawn(move || {
                 for told in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
-                    *Mutex::lock(&tally).unwrap_or_else(PoisonError::into_inner) = told;
+                    *lock::<Tally>(&tally) = told;
                 }
             });
         }
@@ -112,10 +117,11 @@ impl Swarm {
     pub fn tally(&self) -> Tally {
         let mut sum = Tally::new();
         for (_, tally) in &self.workers {
-            let tally = tally.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let tally = lock(tally).clone();
             tally.ready.iter().for_each(|(generation, count)| *sum.ready.entry(*generation).or_default() += count);
             sum.made += tally.made;
             sum.arrived += tally.arrived;
+            sum.reports += tally.reports;
             sum.retries += tally.retries;
             sum.refusal = sum.refusal.or(tally.refusal);
         }

@@ -7,6 +7,7 @@ mod change;
 mod commands;
 mod confinement;
 mod convergence;
+mod delivery;
 mod enrolment;
 mod files;
 mod host_keys;

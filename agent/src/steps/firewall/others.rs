@@ -43,7 +43,7 @@ fn openings(host: &Host, spec: &Spec) -> Result<Vec<Opening>> {
         ports.extend(protocols.iter().flat_map(|protocol| rule.ports.iter().map(|range| (*protocol, *range))));
     }
     let mut openings = vec![Opening { ports, from: None }];
-    let clients = IpNet::aggregate(&spec.exports.values().flat_map(|export| export.to.clone()).collect());
+    let clients = IpNet::aggregate(&spec.exports.values().flat_map(|export| export.to.to_vec()).collect());
     if !clients.is_empty() {
         // NFS 3 has further services, on ports that the server picks.
         let registered = host.output(&Command::new("rpcinfo", ["-p"])).map(|output| output.stdout).unwrap_or_default();

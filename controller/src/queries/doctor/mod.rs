@@ -162,7 +162,8 @@ async fn check_directory(view: &View, login: impl Future<Output = Result<Connect
 
 async fn check_agents(view: &View, agents: &Agents) -> Result<Vec<Finding>> {
     let reports = view.read().await?.reports(None).await?;
-    let in_use: BTreeSet<_> = reports.into_values().filter_map(|row| Some(row.report.agent?.architecture)).collect();
+    let in_use: BTreeSet<_> =
+        reports.into_values().filter_map(|row| Some(row.unpack().report.agent?.architecture)).collect();
     let mut findings = Vec::new();
     for architecture in ARCHITECTURES {
         let path = agents.find(architecture).unwrap_or_default();

@@ -32,7 +32,7 @@ pub fn read_export(r: &RoleReader<'_>, yaml: &Yaml) -> Option<Export> {
     let export = r.fields(yaml, &EXPORT)?;
     let clients = peers::read(r, r.required(export, "to", EXPORT.of));
     let read = Export {
-        to: peers::networks(r, clients).to_vec(),
+        to: peers::networks(r, clients),
         root_squash: r.flag(export.get("root_squash"), true),
         read_only: r.flag(export.get("read_only"), false),
         mode: export.get("mode").and_then(|mode| r.mode(mode)),

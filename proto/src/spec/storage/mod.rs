@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 pub use size::Size;
 pub use source::{LustreSource, NfsSource, SmbSource, Source};
 
-use crate::Mode;
+use crate::{Mode, parts::Shared};
 
 /// A directory shared over NFS.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Export {
     /// Empty while no client's address is known. Nothing is exported then.
-    pub to: Vec<IpNet>,
+    pub to: Shared<Vec<IpNet>>,
     pub root_squash: bool,
     pub read_only: bool,
     /// Kept on the directory when given. A missing directory is made either way.

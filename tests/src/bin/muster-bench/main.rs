@@ -3,18 +3,21 @@
 mod commands;
 mod dashboard;
 mod handshakes;
+mod health;
 mod meter;
 mod shared;
+mod site;
 mod storm;
 
 use std::{env, fmt::Display, time::Duration};
 
 use anyhow::{Result, ensure};
-use muster_tests::swarm::{Mishap, ride_out};
+use muster_tests::swarm::{Addresses, Mishap, ride_out};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
+    ("site", site::run),
     ("storm", storm::run),
     ("commands", commands::run),
     ("shared", shared::run),
@@ -25,6 +28,16 @@ const PARTS: [(&str, Part); 5] = [
 /// `MUSTER_BENCH_SHRINK=10` divides each count by ten, for a quick look.
 fn nodes(count: usize) -> usize {
     count / env::var("MUSTER_BENCH_SHRINK").ok().and_then(|text| text.parse().ok()).unwrap_or(1).max(1)
+}
+
+/// `MUSTER_BENCH_ADDRESSES=scattered` leaves out the other kinds.
+fn kinds_of_addresses() -> impl Iterator<Item = (Addresses, &'static str)> {
+    let all = [
+        (Addresses::Contiguous, "contiguous"),
+        (Addresses::Scattered, "scattered"),
+        (Addresses::Undeclared, "undeclared"),
+    ];
+    all.into_iter().filter(|(_, word)| env::var("MUSTER_BENCH_ADDRESSES").ok().is_none_or(|only| only == *word))
 }
 
 fn row(what: impl Display, measured: impl Display, target: Option<(&str, bool)>) {

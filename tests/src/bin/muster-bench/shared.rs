@@ -1,11 +1,11 @@
-//! Four controllers on PostgreSQL.
+//! The realistic cluster on four controllers and PostgreSQL.
 
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use muster_tests::{
-    sandbox::{Fleet, until},
-    swarm::{Swarm, inventory, settings},
+    sandbox::{Cluster, Fleet},
+    swarm::{Addresses, Site, Swarm, settings},
 };
 
 use crate::{
@@ -20,17 +20,25 @@ fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     work().map(|()| started.elapsed().as_secs_f64())
 }
 
+fn inventory(count: usize, edition: u32) -> String {
+    Site { all_have_large_file: false, edition, ..Site::new(count, Addresses::Scattered) }.inventory()
+}
+
 /// Returns the seconds that the boot took.
 fn boot(count: usize) -> Result<(Fleet, Swarm, f64)> {
-    let (fleet, mut swarm) = (Fleet::serving(CONTROLLERS, &inventory(count, 0, 1))?, Swarm::default());
+    let cluster = Cluster::blank()?;
+    Site::write_files(&cluster)?;
+    let (mut fleet, mut swarm) = (Fleet::on(cluster, CONTROLLERS, &inventory(count, 1))?, Swarm::default());
+    (0..CONTROLLERS).try_for_each(|index| fleet.start(index, ""))?;
     swarm.add(&settings(&fleet.cluster, 0)?)?;
     let seconds = timed(|| swarm.go().and_then(|()| swarm.until_ready(1)))?;
     Ok((fleet, swarm, seconds))
 }
 
-/// The seconds from the end of `apply` until every node's report of it is stored.
+/// Adds a node and changes each node's own file. Returns the seconds from the end of `apply` until every node's report
+/// of it is stored.
 fn change(fleet: &Fleet, swarm: &Swarm, count: usize) -> Result<f64> {
-    fleet.cluster.apply(&inventory(count, 0, 2))?;
+    fleet.cluster.apply(&inventory(count + 1, 2))?;
     timed(|| swarm.until_ready(2))
 }
 
@@ -49,11 +57,7 @@ pub fn run() -> Result<()> {
     let daemons: Vec<_> = fleet.daemons.iter().flatten().map(|daemon| daemon.id()).collect();
     let cpu_ms = cpu_seconds(&daemons)? * 1000.0 / count as f64;
     let mib = daemons.iter().map(|daemon| resident_kib(*daemon)).sum::<Result<f64>>()? / 1024.0;
-    until("one controller sees them all online", || {
-        let status = fleet.json(3, "status")?;
-        let is_well = |node: &&serde_json::Value| node["online"] == true && node["state"] == "ready";
-        Ok(status["nodes"].as_array().into_iter().flatten().filter(is_well).count() == count)
-    })?;
+    fleet.ok(3, "wait --timeout 10m")?;
     let changed = change(&fleet, &swarm, count)?;
     ensure!(fleet.ok(1, "events --after 0 --kind enrol")?.lines().count() == count, "a node enrolled twice");
     let measured = format!("all ready in {booted:.0} s; a change reaches all in {changed:.0} s");
@@ -62,7 +66,7 @@ pub fn run() -> Result<()> {
     let cost = format!("{cpu_ms:.1} ms of CPU a node, {mib:.0} MiB in all; a database of {:.0} MiB", bytes / 1048576.0);
     row("what those controllers took", cost, None);
 
-    fleet.ok(0, "revoke n[1-20]")?;
+    fleet.ok(0, "revoke cpu[1-20]")?;
     let seconds = timed(|| swarm.until("they are gone", |tally| tally.ready[&2] <= count - 20))?;
     row("a revocation ends 20 of those streams", format_args!("{seconds:.2} s"), Some(("1 s", seconds <= 1.0)));
     Ok(())
