@@ -84,6 +84,11 @@ impl LocalFile {
         (text, flaw)
     }
 
+    /// Spares a large program from being decoded. UTF-16 has zero bytes too.
+    fn is_plainly_binary(&self) -> bool {
+        encoding_rs::Encoding::for_bom(&self.bytes).is_none() && self.bytes.contains(&0)
+    }
+
     /// As a clean file would read. `None` for a binary file.
     pub fn text(&self) -> Option<String> {
         let (text, flaw) = self.decode();
@@ -91,7 +96,11 @@ impl LocalFile {
     }
 
     pub fn form(&self) -> &Form {
-        self.form.get_or_init(|| match self.decode() {
+        self.form.get_or_init(|| if self.is_plainly_binary() { Form::Binary } else { self.decoded_form() })
+    }
+
+    fn decoded_form(&self) -> Form {
+        match self.decode() {
             (text, None) if !is_template(&text) => Form::Text(text.as_str().into()),
             (text, None) => {
                 let yaml = Yaml { at: Position::START, value: Value::Scalar(text.into(), Style::Block) };
@@ -103,11 +112,13 @@ impl LocalFile {
                 Form::BrokenTemplate(Position::after(&text[..flaw]))
             }
             _ => Form::Binary,
-        })
+        }
     }
 
     pub fn private_key_at(&self) -> Option<Position> {
-        *self.private_key_at.get_or_init(|| private_keys::in_file(&self.decode().0))
+        *self
+            .private_key_at
+            .get_or_init(|| if self.is_plainly_binary() { None } else { private_keys::in_file(&self.decode().0) })
     }
 }
 

@@ -41,25 +41,3 @@ pub fn decompress(frame: &[u8], earlier: &[u8]) -> Result<Vec<u8>, Error> {
     context.decompress(&mut bytes, frame).map_err(error)?;
     Ok(bytes)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_more_line_costs_little_wherever_it_stands_and_however_long_the_text() {
-        let named = |number: u32| format!("NodeName=cpu{number} CPUs=96 RealMemory=380000\n");
-        let placed = |number: u32| format!("\"10.{}/32\",", fastrand::Rng::with_seed(number.into()).u32(..));
-        for line in [&named as &dyn Fn(u32) -> String, &placed] {
-            for count in [10, 500, 1500, 5000, 50_000] {
-                for new in [0, count / 3, count - 1] {
-                    let earlier: String = (0..count).filter(|number| *number != new).map(line).collect();
-                    let later: String = (0..count).map(line).collect();
-                    let frame = compress(later.as_bytes(), earlier.as_bytes()).unwrap();
-                    assert!(frame.len() < 500, "line {new} of {count} takes {} bytes", frame.len());
-                    assert_eq!(decompress(&frame, earlier.as_bytes()).unwrap(), later.as_bytes());
-                }
-            }
-        }
-    }
-}

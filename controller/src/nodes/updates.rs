@@ -118,14 +118,17 @@ impl<'a> Updates<'a> {
         if latest.paused {
             return Ok(None);
         }
-        let (snapshot, mut parts, mut dropped_parts) = (latest.for_node(name), Parts::default(), Vec::new());
-        if self.live.is_stale.swap(false, Ordering::SeqCst) || !self.is_built_from(snapshot) {
+        let (snapshot, mut parts) = (latest.for_node(name), Parts::default());
+        let is_rebuilt = self.live.is_stale.swap(false, Ordering::SeqCst) || !self.is_built_from(snapshot);
+        if is_rebuilt {
             let Some(rebuilt) = self.rebuild(snapshot).await? else { return Ok(None) };
             parts = rebuilt;
-            dropped_parts = self.held.keep_only(parts.0.keys().map(String::as_str).chain([HOST_KEYS, ROSTER]));
         }
         parts.0.extend(snapshot.unreadable.is_none().then(|| (ROSTER.into(), snapshot.roster.clone())));
-        let parts = self.pack(parts);
+        let packed = self.pack(&parts);
+        // Only now, since what is dropped may have come back under another name.
+        let names = parts.0.keys().map(String::as_str).chain([HOST_KEYS, ROSTER]);
+        let dropped_parts = if is_rebuilt { self.held.keep_only(names) } else { Vec::new() };
         self.given_from = Some(latest.clone());
         let Some(basis) = &self.basis else { return Ok(None) };
         let bare = Box::new(Update {
@@ -136,15 +139,15 @@ impl<'a> Updates<'a> {
             assignment_digest: basis.assignment_digest.clone(),
             ..Update::default()
         });
-        if self.sent.replace(bare.clone()).as_ref() == Some(&bare) && parts.is_empty() {
+        if self.sent.replace(bare.clone()).as_ref() == Some(&bare) && packed.is_empty() {
             return Ok(None);
         }
         let stamp = self.nodes.stamps.sealed(&self.nodes.core.keys, &latest.stamp, &basis.stamp)?;
-        Ok(Some(Update { parts, dropped_parts, stamp, ..*bare }.into()))
+        Ok(Some(Update { parts: packed, dropped_parts, stamp, ..*bare }.into()))
     }
 
-    fn pack(&mut self, parts: Parts) -> Vec<Part> {
-        if self.holds_all(&parts) {
+    fn pack(&mut self, parts: &Parts) -> Vec<Part> {
+        if self.holds_all(parts) {
             return Vec::new();
         }
         let name = self.caller.name();
@@ -157,7 +160,7 @@ impl<'a> Updates<'a> {
             let render = || Some(render(before, before.inventory().node(name.as_str())?).ok()?.parts);
             rendered.get_or_insert_with(render).as_ref()?.0.get(part).cloned()
         };
-        heavy(|| self.held.pack(&parts, earlier))
+        heavy(|| self.held.pack(parts, earlier))
     }
 
     fn holds_all(&self, parts: &Parts) -> bool {

@@ -8,8 +8,13 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
+use prost::Message;
 
-use crate::{compression::compress, lock, v1::Packing};
+use crate::{
+    compression::compress,
+    lock,
+    v1::{Delta, Packing},
+};
 
 /// Anything shorter gains too little to pay for the work.
 const SHORTEST_DELTA: usize = 256;
@@ -64,9 +69,13 @@ impl Blob {
         }
         let earlier = held.and_then(|held| earlier().filter(|blob| shorten(blob.digest()) == held));
         let (from, packing) = if earlier.is_some() { (held, Packing::Delta) } else { (None, Packing::Compressed) };
-        let make = || match compress(self.bytes(), earlier.as_ref().map_or(&[], |blob| blob.bytes())) {
+        let data = || match &earlier {
+            Some(earlier) => Delta::between(earlier.bytes(), self.bytes()).map(|delta| delta.encode_to_vec()),
+            None => compress(self.bytes(), &[]),
+        };
+        let make = || match data() {
             // A form that is nearly as long would only double the memory.
-            Ok(frame) if frame.len() < self.bytes().len() / 10 * 9 => (packing, frame.into()),
+            Ok(data) if data.len() < self.bytes().len() / 10 * 9 => (packing, data.into()),
             _ => plain,
         };
         packed.entry(from).or_insert_with(make).clone()

@@ -3,6 +3,7 @@
 //! The controller takes a spec apart, `packing` says what a node lacks, and `unpacking` brings its parts up to date.
 
 mod blob;
+mod delta;
 mod packing;
 mod shared;
 #[cfg(test)]

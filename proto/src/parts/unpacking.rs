@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
+use prost::Message;
 
 use super::{Blob, Digest, Error, Parts, assignment_digest, packing::short_name};
 use crate::{
     compression::decompress,
-    v1::{Packing, Part, Update},
+    v1::{Delta, Packing, Part, Update},
 };
 
 /// Each part counts as soon as it is whole, so a transfer that is cut short need not start again.
@@ -60,7 +61,7 @@ impl<'a, F: FnMut(&Digest) -> Option<Blob>> Unpacker<'a, F> {
         Some(Blob::new(match Packing::try_from(head.packing).ok()? {
             Packing::Plain => data,
             Packing::Compressed => decompress(&data, &[]).ok()?,
-            Packing::Delta => decompress(&data, self.parts.0.get(&head.name)?.bytes()).ok()?,
+            Packing::Delta => Delta::decode(&*data).ok()?.apply(self.parts.0.get(&head.name)?.bytes())?,
             Packing::Held => return None,
         }))
     }
