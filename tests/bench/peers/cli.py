@@ -6,7 +6,9 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from . import isolation, report
 from .ansible import Ansible
@@ -20,6 +22,8 @@ from .salt import Salt
 CONTENDERS: dict[str, type[Contender]] = {"muster": Muster, "puppet": Puppet, "salt": Salt, "ansible": Ansible}
 RESULTS = "results.json"
 
+Kind = TypeVar("Kind")
+
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
@@ -27,19 +31,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def contenders(text: str) -> list[type[Contender]]:
-    names = text.lower().split(",")
-    for name in names:
-        if name not in CONTENDERS:
-            raise argparse.ArgumentTypeError(f"`{name}` is not one of {', '.join(CONTENDERS)}")
-    return [kind for name, kind in CONTENDERS.items() if name in names]
+def some_of(known: dict[str, Kind]) -> Callable[[str], list[Kind]]:
+    def chosen(text: str) -> list[Kind]:
+        names = text.lower().split(",")
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"`{name}` is not one of {', '.join(known)}")
+        return [kind for name, kind in known.items() if name in names]
+
+    return chosen
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="peers", description="Measures Muster beside Puppet, Salt and Ansible.")
     parser.add_argument("--bin", type=Path, required=True, metavar="DIR", help="holds muster and muster-agent")
     parser.add_argument("--runs", type=positive, default=5, metavar="N", help="samples for each median (5)")
-    parser.add_argument("--only", type=contenders, default=list(CONTENDERS.values()), metavar="A,B",
+    parser.add_argument("--only", type=some_of(CONTENDERS), default=list(CONTENDERS.values()), metavar="A,B",
                         help=f"some of {', '.join(CONTENDERS)}")
     parser.add_argument("--warm-up", type=positive, metavar="N",
                         help="nodes to run before measuring, in place of each contender's own number")

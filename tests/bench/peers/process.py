@@ -83,13 +83,18 @@ class Daemon:
             os.killpg(self._child.pid, signal.SIGKILL)
         self._child.wait()
 
+    def terminate(self) -> None:
+        """For one that has to clean up after itself."""
+        self._child.terminate()
+        self._child.wait(PATIENCE)
+
     def _failure(self, problem: str) -> Failure:
         return Failure(f"{_quoted(self._command)}: {problem}\n{_tail(self.log())}")
 
 
-def listens(port: int) -> bool:
+def listens(port: int, address: str = "127.0.0.1") -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((address, port)) == 0
 
 
 def _scratch() -> IO[str]:

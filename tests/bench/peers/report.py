@@ -28,7 +28,7 @@ class Verdict:
     met: bool | None
 
 
-def _time(seconds: float) -> str:
+def show_time(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
@@ -37,9 +37,9 @@ def _size(size: float) -> str:
 
 
 ROWS = [
-    Row("controller CPU for a new node", lambda result: result.server_cpu_seconds, _time, 100),
-    Row("first run: enrol, converge, report", lambda result: result.first_run_seconds, _time, 50),
-    Row("run with no change", lambda result: min(result.no_change_seconds.values(), key=median), _time, 50),
+    Row("controller CPU for a new node", lambda result: result.server_cpu_seconds, show_time, 100),
+    Row("first run: enrol, converge, report", lambda result: result.first_run_seconds, show_time, 50),
+    Row("run with no change", lambda result: min(result.no_change_seconds.values(), key=median), show_time, 50),
     Row("idle agent memory (PSS)", lambda result: result.agent_pss_bytes, _size, 5),
     Row("idle controller memory (PSS)", lambda result: result.server_pss_bytes, _size, None),
 ]
@@ -73,10 +73,10 @@ def _cells(row: Row, results: list[Result]) -> list[str]:
 def _notes(result: Result) -> list[str]:
     notes = []
     if len(result.no_change_seconds) > 1:
-        ways = ", ".join(f"{_time(median(samples))} by {way}" for way, samples in result.no_change_seconds.items())
+        ways = ", ".join(f"{show_time(median(samples))} by {way}" for way, samples in result.no_change_seconds.items())
         notes.append(f"{result.name}'s run with no change is the better of: {ways}.")
     if result.server_cpu_seconds_ahead:
-        ahead = _time(result.server_cpu_seconds_ahead)
+        ahead = show_time(result.server_cpu_seconds_ahead)
         notes.append(f"{result.name}'s controller CPU includes {ahead} spent on each node before it calls.")
     return notes
 
@@ -84,7 +84,7 @@ def _notes(result: Result) -> list[str]:
 def as_markdown(results: list[Result]) -> str:
     head = ["", *(f"{result.name} {result.version}" for result in results), "best peer ÷ Muster", "target"]
     table = [head, ["---"] * len(head), *(_cells(row, results) for row in ROWS)]
-    setting = f"Medians, for a role of {len(role.FILES)} templated files over loopback, on {_machine()}."
+    setting = f"Medians, for a role of {len(role.FILES)} templated files over loopback, on {machine()}."
     notes = [note for result in results for note in _notes(result)]
     return "\n".join([*(f"| {' | '.join(cells)} |" for cells in table), "", setting, *notes])
 
@@ -96,8 +96,8 @@ def as_json(results: list[Result]) -> str:
         rows.append({"title": row.title, "medians": _medians(row, results), "target": row.target,
                      "verdict": asdict(verdict) if verdict else None})
     samples = [asdict(result) for result in results]
-    return json.dumps({"machine": _machine(), "rows": rows, "samples": samples}, indent=2) + "\n"
+    return json.dumps({"machine": machine(), "rows": rows, "samples": samples}, indent=2) + "\n"
 
 
-def _machine() -> str:
+def machine() -> str:
     return f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"

@@ -38,8 +38,13 @@ def jinja(file: str, node: str, prefix: str = "") -> str:
 
 
 def verify(node: Node) -> None:
-    for path in node.files:
-        expected = template(path.name, node.name, SITE, f" {' '.join(SERVERS)};").encode()
+    verify_under(node.root, node.name)
+
+
+def verify_under(root: Path, name: str) -> None:
+    for file in FILES:
+        path = root / DIRECTORY / file
+        expected = template(file, name, SITE, f" {' '.join(SERVERS)};").encode()
         if not path.is_file():
             raise Failure(f"{path} was not written")
         if path.read_bytes() != expected:

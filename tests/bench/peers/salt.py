@@ -12,6 +12,8 @@ from .role import Node
 PUBLISH_PORT, REQUEST_PORT = 4505, 4506
 # Naming the state spares the minion the top file.
 APPLY = ["--out", "json", "state.apply", "bench"]
+# Those that ask a metadata service, DNS or the PCI bus.
+GRAINS = {"metadata_server_grains": False, "enable_fqdns_grains": False, "enable_gpu_grains": False}
 
 
 class Salt(Contender):
@@ -27,15 +29,13 @@ class Salt(Contender):
 
     def configure(self, nodes: list[Node]) -> None:
         self._write_role()
-        # Grains that ask a metadata service, DNS or the PCI bus.
-        grains = {"metadata_server_grains": False, "enable_fqdns_grains": False, "enable_gpu_grains": False}
         write(self.home / "conf/master", json.dumps({
             "root_dir": str(self.home),
             "interface": "127.0.0.1",
             "auto_accept": True,
             "file_roots": {"base": [str(self.home / "states")]},
             "pillar_roots": {"base": []},
-            **grains,
+            **GRAINS,
         }))
         for node in nodes:
             write(node.home / "conf/minion", json.dumps({
@@ -43,7 +43,7 @@ class Salt(Contender):
                 "id": node.name,
                 "master": "127.0.0.1",
                 "grains_cache": True,
-                **grains,
+                **GRAINS,
             }))
 
     def _write_role(self) -> None:
