@@ -6,7 +6,7 @@ mod task;
 mod tests;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -217,11 +217,14 @@ impl Engine {
     pub fn finish(&mut self, step: StepName, items: &[String], result: JobResult, now: Instant) -> bool {
         let mut outcomes: BTreeMap<_, _> = result.outcomes.into_iter().collect();
         let (mut outdated, mut undid) = (false, false);
+        let wanted = self.tasks.iter().filter(|task| task.step == step).flat_map(|task| &task.items);
+        let mut dropped: BTreeSet<_> = items.iter().collect();
+        wanted.for_each(|name| _ = dropped.remove(name));
         for name in items {
             let key = Key::new(step, name);
             let Some(item) = self.items.get_mut(&key) else { continue };
             let Some(running) = item.running.take() else { continue };
-            if !self.tasks.iter().any(|task| task.step == step && task.items.contains(name)) {
+            if dropped.contains(name) {
                 outdated = true;
                 self.items.remove(&key);
                 continue;

@@ -1,6 +1,6 @@
 //! Carries a plan out. The ledger hears of each change first, so a crash at any point can be made good.
 
-use std::path::Path;
+use std::{collections::BTreeSet, mem, path::Path};
 
 use anyhow::{Context as _, Result, anyhow};
 
@@ -28,16 +28,15 @@ impl Plan<'_> {
         if self.notifies && self.files_changed {
             context.ledger.change(|records| records.owed.insert(key.clone()))?;
         }
-        let guards_left = self.actions.iter().filter(|action| matches!(action, Action::Guard { .. })).count();
-        let mut run = Run { context, key, before: Snapshot::new(), guards_left, released: Vec::new() };
-        if guards_left > 0 {
+        let mut run = Run::new(&self);
+        if run.guards_left > 0 {
             run.take_snapshot(&self.actions)?;
         }
         for action in self.actions {
-            let description = action.describe().inspect(|description| tracing::info!("{key}: {description}"));
-            run.perform(action)?;
-            run.settle_releases()?;
-            *changes += u32::from(description.is_some());
+            run.perform_and_count(action, changes)?;
+            if run.guards_left == 0 {
+                context.release(&mem::take(&mut run.released))?;
+            }
         }
         if context.ledger.read(|records| records.owed.contains(key)) {
             context.ledger.change(|records| records.owed.remove(key))?;
@@ -45,9 +44,25 @@ impl Plan<'_> {
         self.checks.into_iter().try_for_each(|check| check(context))?;
         self.late_failure.map_or(Ok(Outcome { keeps: self.keeps, ..self.outcome }), Err)
     }
+
+    /// Carries out a plan that only gives up files, and leaves any other alone. Returns their paths, which stay in the
+    /// ledger until [`Context::release`] is called. If it never is, the next plan finds them put back already.
+    pub fn apply_releases(self, changes: &mut u32) -> Result<Vec<String>> {
+        if self.notifies || !self.actions.iter().all(|action| matches!(action, Action::Release { .. })) {
+            return Ok(Vec::new());
+        }
+        let mut run = Run::new(&self);
+        self.actions.into_iter().try_for_each(|action| run.perform_and_count(action, changes))?;
+        Ok(run.released)
+    }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(plan: &Plan<'a>) -> Self {
+        let guards_left = plan.actions.iter().filter(|action| matches!(action, Action::Guard { .. })).count();
+        Self { context: plan.context, key: plan.key, before: Snapshot::new(), guards_left, released: Vec::new() }
+    }
+
     /// One that an interrupted run left is older, and so is the one to go back to.
     fn take_snapshot(&mut self, actions: &[Action]) -> Result<()> {
         let ledger = &self.context.ledger;
@@ -61,11 +76,10 @@ impl Run<'_> {
         ledger.keep_snapshot(self.key, Purpose::Untested, &self.before)
     }
 
-    fn settle_releases(&mut self) -> Result<()> {
-        while let Some(path) = self.released.pop_if(|_| self.guards_left == 0) {
-            prune(self.context, super::files::parent(&path))?;
-            self.context.ledger.release(&path)?;
-        }
+    fn perform_and_count(&mut self, action: Action, changes: &mut u32) -> Result<()> {
+        let description = action.describe().inspect(|description| tracing::info!("{}: {description}", self.key));
+        self.perform(action)?;
+        *changes += u32::from(description.is_some());
         Ok(())
     }
 
@@ -79,7 +93,7 @@ impl Run<'_> {
                 host.make_directory(&path, access)?;
                 host.relabel(&path)
             }
-            Action::Prune(path) => prune(context, &path),
+            Action::Prune(path) => ledger.release(&[], &prune(context, [path.as_str()])),
             Action::Write { path, entry, found, undo } => {
                 match undo {
                     Undo::Restore if ledger.read(|records| records.is_shared(&path)) => {
@@ -122,12 +136,18 @@ impl Run<'_> {
                 look(context);
                 Ok(())
             }
+            Action::Note(note) if ledger.read(|records| records.note(key)) == note => Ok(()),
             Action::Note(note) => ledger.change(|records| records.set_note(key, note)),
         }
     }
 }
 
 impl Context {
+    /// Forgets files that have been put back, and removes the scaffold that they leave empty.
+    pub fn release(&self, paths: &[String]) -> Result<()> {
+        self.ledger.release(paths, &prune(self, paths.iter().map(|path| super::files::parent(path))))
+    }
+
     pub fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         for (path, entry) in snapshot {
             if self.host.read(path)? != *entry {
@@ -145,13 +165,11 @@ fn put(Context { host, .. }: &Context, path: &str, entry: Option<&Entry>) -> Res
     }
 }
 
-fn prune(Context { host, ledger, .. }: &Context, path: &str) -> Result<()> {
-    for directory in Path::new(path).ancestors().filter_map(Path::to_str) {
-        if !ledger.read(|records| records.directories.contains(directory)) || !host.remove_directory_if_empty(directory)
-        {
-            break;
-        }
-        ledger.change(|records| records.directories.remove(directory))?;
-    }
-    Ok(())
+/// Removes the empty scaffold at and above each path, and returns what is gone.
+fn prune<'a>(Context { host, ledger, .. }: &Context, paths: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
+    let goes = |directory: &&str| {
+        ledger.read(|records| records.directories.contains(*directory)) && host.remove_directory_if_empty(directory)
+    };
+    let emptied = |path| Path::new(path).ancestors().filter_map(Path::to_str).take_while(goes);
+    paths.into_iter().flat_map(emptied).map(str::to_owned).collect()
 }

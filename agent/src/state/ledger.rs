@@ -2,6 +2,8 @@
 //!
 //! Each record is stored before the change that it describes.
 
+mod files;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, OnceLock},
@@ -13,6 +15,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use muster_proto::{StepName, lock};
 use serde::{Deserialize, Serialize};
 
+use self::files::Files;
 use super::{Store, unknown_steps::UnknownSteps};
 use crate::{
     engine::Key,
@@ -24,7 +27,7 @@ const LEDGER: &str = "ledger.json";
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Records {
-    files: BTreeMap<String, FileRecord>,
+    files: Files,
     /// Those that Muster made.
     pub directories: BTreeSet<String>,
     /// Items whose files have changed, and whose service has not been told yet.
@@ -54,7 +57,7 @@ enum Original {
 
 impl Records {
     pub fn files_of(&self, key: &Key) -> Vec<String> {
-        self.files.iter().filter(|(_, record)| record.key == *key).map(|(path, _)| path.clone()).collect()
+        self.files.of(key).cloned().collect()
     }
 
     pub fn owner(&self, path: &str) -> Option<&Key> {
@@ -67,9 +70,14 @@ impl Records {
 
     /// The step's items that have left any trace.
     pub fn items(&self, step: StepName) -> BTreeSet<String> {
-        let keys = self.files.values().map(|record| &record.key).chain(&self.owed);
+        let keys = self.files.owners().chain(&self.owed);
         let noted = self.notes.get(&step).into_iter().flat_map(BTreeMap::keys);
         keys.filter(|key| key.step == step).map(|key| &key.item).chain(noted).cloned().collect()
+    }
+
+    /// Whether [`Self::items`] has it.
+    pub fn has_trace(&self, key: &Key) -> bool {
+        self.files.of(key).next().is_some() || self.owed.contains(key) || self.note(key).is_some()
     }
 
     pub fn note(&self, key: &Key) -> Option<String> {
@@ -93,6 +101,9 @@ pub struct Ledger {
     writing: Mutex<()>,
     /// Paths that were claimed ahead, and that nothing has been written to yet.
     reserved: Mutex<BTreeSet<String>>,
+    /// How often the records were copied to be written, which takes time in proportion to their number.
+    #[cfg(test)]
+    pub writes: Mutex<usize>,
 }
 
 /// The changes that come during one write share the next.
@@ -118,7 +129,16 @@ impl Ledger {
         let records = Records::deserialize(stored).map_err(|_| store.damaged(LEDGER))?;
         let draft = Draft { records: records.clone(), outcome: Arc::default() }.into();
         let (writing, reserved) = Default::default();
-        Ok(Self { store: store.clone(), records: records.into(), unknown, draft, writing, reserved })
+        Ok(Self {
+            store: store.clone(),
+            records: records.into(),
+            unknown,
+            draft,
+            writing,
+            reserved,
+            #[cfg(test)]
+            writes: Mutex::default(),
+        })
     }
 
     pub fn read<T>(&self, query: impl FnOnce(&Records) -> T) -> T {
@@ -143,6 +163,10 @@ impl Ledger {
     }
 
     fn write_draft(&self) -> Result<(), String> {
+        #[cfg(test)]
+        {
+            *lock(&self.writes) += 1;
+        }
         let changed = {
             let mut draft = lock(&self.draft);
             draft.outcome = Arc::default();
@@ -164,8 +188,8 @@ impl Ledger {
 
     /// Claims absent files in one write, so that [`Self::claim`] needs none for each. An item's name is its path.
     pub fn reserve(&self, keys: &[Key]) -> Result<()> {
-        let record = |key: &Key| (key.item.clone(), FileRecord { key: key.clone(), original: None });
-        self.change(|records| records.files.extend(keys.iter().map(record)))?;
+        let record = |key: &Key| FileRecord { key: key.clone(), original: None };
+        self.change(|records| keys.iter().for_each(|key| records.files.insert(&key.item, record(key))))?;
         lock(&self.reserved).extend(keys.iter().map(|key| key.item.clone()));
         Ok(())
     }
@@ -174,7 +198,7 @@ impl Ledger {
     pub fn cancel_reservations(&self, keys: &[Key]) -> Result<()> {
         let unused: Vec<_> =
             keys.iter().map(|key| &key.item).filter(|path| lock(&self.reserved).contains(*path)).collect();
-        self.change(|records| unused.iter().for_each(|path| drop(records.files.remove(*path))))?;
+        self.change(|records| unused.iter().for_each(|path| records.files.remove(path)))?;
         unused.iter().for_each(|path| _ = lock(&self.reserved).remove(*path));
         Ok(())
     }
@@ -195,15 +219,21 @@ impl Ledger {
             (None, Some(Entry::Link { target })) => Some(Original::Link(target)),
             (None, None) => None,
         };
-        self.change(|records| records.files.insert(path.to_owned(), FileRecord { key: key.clone(), original }))?;
+        self.record(path, FileRecord { key: key.clone(), original })?;
         lock(&self.reserved).remove(path);
         Ok(())
     }
 
     /// Records that `key` is about to put a block of lines in `path`.
     pub fn share(&self, key: &Key, path: &str) -> Result<()> {
-        let record = FileRecord { key: key.clone(), original: Some(Original::Shared) };
-        self.change(|records| records.files.insert(path.to_owned(), record))
+        self.record(path, FileRecord { key: key.clone(), original: Some(Original::Shared) })
+    }
+
+    fn record(&self, path: &str, record: FileRecord) -> Result<()> {
+        if self.read(|records| records.files.get(path) == Some(&record)) {
+            return Ok(());
+        }
+        self.change(|records| records.files.insert(path, record))
     }
 
     /// What stood at a claimed path before Muster wrote it.
@@ -221,9 +251,16 @@ impl Ledger {
         })
     }
 
-    pub fn release(&self, path: &str) -> Result<()> {
-        self.change(|records| records.files.remove(path))?;
-        self.store.remove(&backup_name(path))
+    /// Forgets files that have been put back, and directories that have been removed, in one write.
+    pub fn release(&self, paths: &[String], directories: &BTreeSet<String>) -> Result<()> {
+        if paths.is_empty() && directories.is_empty() {
+            return Ok(());
+        }
+        self.change(|records| {
+            paths.iter().for_each(|path| records.files.remove(path));
+            directories.iter().for_each(|directory| _ = records.directories.remove(directory));
+        })?;
+        paths.iter().try_for_each(|path| self.store.remove(&backup_name(path)))
     }
 }
 

@@ -71,16 +71,22 @@ pub fn is_optional(context: &Context, key: &Key) -> bool {
     all().any(|step| step.name == key.step && (step.optional)(context, &key.item))
 }
 
+/// A sandbox installs nothing.
+fn family(context: &Context) -> Option<Family> {
+    if context.host.is_sandbox() { None } else { context.host.family().ok() }
+}
+
 pub fn packages(step: &Step, context: &Context, item: &str) -> Vec<&'static str> {
-    let family = context.host.family().ok().filter(|_| !context.host.is_sandbox());
-    family.map(|family| (step.packages)(context, item, family)).unwrap_or_default()
+    family(context).map(|family| (step.packages)(context, item, family)).unwrap_or_default()
 }
 
 /// The packages that the other steps need.
 pub fn implied_packages(context: &Context) -> impl Iterator<Item = &'static str> {
-    all()
-        .filter(|step| step.name != StepName::Packages)
-        .flat_map(move |step| (step.items)(context).into_iter().flat_map(move |item| packages(step, context, &item)))
+    let of_step = move |step: &'static Step, family| {
+        (step.items)(context).into_iter().flat_map(move |item| (step.packages)(context, &item, family))
+    };
+    let others = || all().filter(|step| step.name != StepName::Packages);
+    family(context).into_iter().flat_map(move |family| others().flat_map(move |step| of_step(step, family)))
 }
 
 /// Whether only items that the node is ready without need the package.
@@ -98,9 +104,7 @@ pub fn plan<'a>(step: &Step, context: &'a Context, key: &'a Key) -> Result<Plan<
         bail!(error);
     }
     // An item that was done once does not wait, so that a reboot needs no other node's word.
-    if context.desired.wait(key).is_some()
-        && !context.ledger.read(|records| records.items(key.step).contains(&key.item))
-    {
+    if context.desired.wait(key).is_some() && !context.ledger.read(|records| records.has_trace(key)) {
         context.heed_wait(key)?;
     }
     let mut plan = Plan::new(context, key);

@@ -68,7 +68,7 @@ impl Machine {
         let is_file = |key: &Key| key.step == Files && edges.spec.files.get(&*key.item).is_some_and(|it| !it.directory);
         let files: Vec<_> = named.iter().filter(|key| is_file(key)).map(|key| (*key).clone()).collect();
         for key in named.iter().chain(&dropped).filter(|key| key.step == Files && edges.traced.contains(key)) {
-            context.ledger.release(&key.item).unwrap();
+            context.ledger.release(std::slice::from_ref(&key.item), &Default::default()).unwrap();
         }
         context.ledger.reserve(&files).unwrap();
         let signatures: Vec<_> =

@@ -2,6 +2,8 @@
 
 mod directory;
 mod readers;
+#[cfg(test)]
+mod tests;
 
 use std::{path::Path, time::Duration};
 
@@ -30,6 +32,7 @@ fn items(context: &Context) -> Vec<String> {
 
 /// New files share one write of the ledger, which halves the syncs of a first run.
 fn converge(step: &Step, context: &Context, paths: &[String]) -> JobResult {
+    let undone = release_dropped(step, context, paths);
     let is_new = |key: &Key| {
         !context.cancellation.is_cancelled()
             && context.desired.spec.files.contains_key(key.item.as_str())
@@ -47,7 +50,22 @@ fn converge(step: &Step, context: &Context, paths: &[String]) -> JobResult {
         // If this fails, each is given up as a file that the spec has dropped.
         let _ = context.ledger.cancel_reservations(&new);
     }
-    result
+    JobResult { changes: result.changes + undone, ..result }
+}
+
+/// Dropped files share one write too. Whatever fails here, or needs a test, is left to the file's own turn, which
+/// reports it. Returns the number of changes.
+fn release_dropped(step: &Step, context: &Context, paths: &[String]) -> u32 {
+    let (mut released, mut changes) = (Vec::new(), 0);
+    let dropped = paths.iter().filter(|path| !context.desired.spec.files.contains_key(path.as_str()));
+    for key in dropped.map(|path| Key::new(step.name, path)).take_while(|_| !context.cancellation.is_cancelled()) {
+        if context.ledger.read(|records| records.owner(&key.item) == Some(&key)) {
+            let put_back = step::plan(step, context, &key).and_then(|plan| plan.apply_releases(&mut changes));
+            released.extend(put_back.unwrap_or_default());
+        }
+    }
+    let _ = context.release(&released);
+    changes
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {
