@@ -14,6 +14,9 @@ use crate::{
     steps::{fingerprint, packages::shell, password},
 };
 
+/// If a directory has the gid, useradd looks for another, with a byte of memory for each id up to this one.
+const SEARCHABLE_IDS: u32 = 1 << 24;
+
 /// What Muster did to the account, and so has to undo.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Note {
@@ -72,11 +75,22 @@ fn plan_creation(plan: &mut Plan, name: &str, user: &User) -> Result<()> {
     if let Some(holder) = users::local_users(plan.host)?.iter().find(|other| other.owner.uid == user.uid) {
         bail!("the uid {} belongs to {} here", user.uid, holder.name);
     }
-    plan.memorise(&Note { made: true, ..Note::default() })?;
-    let gid = plan_primary_group(plan, name, user)?;
+    // Each tool rewrites and syncs the whole database, so useradd does all that it can. The next round does the rest.
+    let is_joinable = |group: &users::Group| {
+        user.groups.iter().any(|wanted| wanted.as_str() == group.name) && !group.members.iter().any(|it| it == name)
+    };
+    let groups: Vec<_> = users::local_groups(plan.host)?.into_iter().filter(is_joinable).map(|it| it.name).collect();
+    plan.memorise(&Note { made: true, groups: groups.iter().cloned().collect(), password: None })?;
+    let uid = user.uid;
+    let primary = if user.group.is_none() && uid < SEARCHABLE_IDS && group::is_missing(plan, name, uid)? {
+        vec!["--user-group".into(), format!("--key=GID_MIN={uid}"), format!("--key=GID_MAX={uid}")]
+    } else {
+        vec!["--gid".into(), plan_primary_group(plan, name, user)?.to_string()]
+    };
     // Without --no-log-init, a large uid makes lastlog a huge sparse file.
-    let command = Command::new("useradd", ["--no-create-home", "--no-log-init"])
-        .args(["--uid", &user.uid.to_string(), "--gid", &gid.to_string()])
+    let command = Command::new("useradd", ["--no-create-home", "--no-log-init", "--uid", &uid.to_string()])
+        .args(primary)
+        .args((!groups.is_empty()).then(|| format!("--groups={}", groups.join(","))))
         .args(["--home-dir", user.home.as_str(), "--shell", user.shell.as_str(), "--", name]);
     plan.run(command);
     plan.incomplete = true;
@@ -194,11 +208,12 @@ mod tests {
     use super::*;
     use crate::testing::Sandbox;
 
-    fn changes(passwd: &str) -> Result<Vec<String>> {
+    fn changes(passwd: &str, group: &str) -> Result<Vec<String>> {
         let sandbox = Sandbox::new();
         sandbox.put("/etc/passwd", passwd);
+        sandbox.put("/etc/group", group);
         let users = json!({"ann": {
-            "uid": 5001, "groups": [], "home": "/home/ann", "shell": "/bin/sh", "ssh_keys": [], "sudo": false,
+            "uid": 5001, "groups": ["adm", "hpc", "typo"], "home": "/home/ann", "shell": "/bin/sh", "ssh_keys": [], "sudo": false,
         }});
         let (context, key) =
             (sandbox.context(json!({"users": users})), Key::new(muster_proto::StepName::Accounts, "user ann"));
@@ -208,8 +223,17 @@ mod tests {
 
     #[test]
     fn an_id_that_the_machine_uses_otherwise_is_an_error() {
-        let error = |passwd| changes(passwd).unwrap_err().to_string();
+        let error = |passwd| changes(passwd, "").unwrap_err().to_string();
         assert!(error("ann:x:1000:1000::/home/ann:/bin/sh\n").contains("has the uid 1000 here, not 5001"));
         assert!(error("bo:x:5001:1000::/home/bo:/bin/sh\n").contains("belongs to bo"));
+        assert!(changes("", "staff:x:5001:\n").unwrap_err().to_string().contains("belongs to the group staff"));
+    }
+
+    #[test]
+    fn one_command_makes_a_user_with_the_groups_that_the_machine_has() {
+        let [command] = &changes("", "adm:x:4:\nhpc:x:6000:bo\nother:x:6001:\n").unwrap()[..] else { panic!() };
+        assert!(command.contains(" --user-group --key=GID_MIN=5001 --key=GID_MAX=5001 --groups=adm,hpc "), "{command}");
+        let [command] = &changes("", "ann:x:5001:\n").unwrap()[..] else { panic!() };
+        assert!(command.contains(" --uid 5001 --gid 5001 --home-dir "), "{command}");
     }
 }
