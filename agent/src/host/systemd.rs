@@ -64,6 +64,15 @@ pub fn reload(host: &Host) -> Result<()> {
     Ok(())
 }
 
+/// For a unit whose file has just been made. systemd reads that when the unit is first named, which spares a reload,
+/// unless it has looked for the unit before.
+pub fn load_new(host: &Host, unit: &str) -> Result<()> {
+    let shown = host.run(&systemctl("show --property=LoadState,NeedDaemonReload", &[unit]))?;
+    let is_read =
+        ["LoadState=loaded", "NeedDaemonReload=no"].iter().all(|wanted| shown.lines().any(|it| it == *wanted));
+    if is_read { Ok(()) } else { reload(host) }
+}
+
 /// Where `systemctl` says only that the job failed, the cause is taken from the journal.
 pub fn act(host: &Host, verb: &str, unit: &str) -> Result<()> {
     act_within(host, verb, unit, DEADLINE)

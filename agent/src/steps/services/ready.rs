@@ -82,9 +82,12 @@ pub fn plan_target(plan: &mut Plan) -> Result<()> {
         "[Unit]\nDescription=Every step of muster-agent is done\nDefaultDependencies=no\nConditionPathExists={MARK}\n\
          Conflicts=shutdown.target\nBefore=shutdown.target\n{wants}"
     );
-    plan.config(&format!("{UNIT_DIRECTORY}/{TARGET}"), &text)?;
-    if plan.finish_files()? {
-        plan.reload_systemd();
+    let path = format!("{UNIT_DIRECTORY}/{TARGET}");
+    plan.config(&path, &text)?;
+    match plan.finish_files()? {
+        true if plan.creates(&path) => plan.call(format!("load {TARGET}"), |it| systemd::load_new(&it.host, TARGET)),
+        true => plan.reload_systemd(),
+        false => {}
     }
     if !plan.host.exists(MARK) || !systemd::state(plan.host, TARGET)?.active || plan.note().is_none() {
         ensure!(!Store::at(plan.host).is_revoked(), "a revoked node does not turn ready");
