@@ -19,7 +19,7 @@ mod walk;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 pub use command::{Command, Output, TimedOut};
 pub use entry::{Access, Entry, Owner};
 use muster_proto::SysctlName;
@@ -76,11 +76,11 @@ impl Host {
     }
 
     pub fn family(&self) -> Result<Family> {
-        match (self.exists("/etc/debian_version"), self.has_program("dnf")) {
-            (true, _) => Ok(Family::Debian),
-            (false, true) => Ok(Family::RedHat),
-            (false, false) => bail!("this system is of neither the Debian nor the RHEL family"),
+        if self.exists("/etc/debian_version") {
+            return Ok(Family::Debian);
         }
+        ensure!(self.has_program("dnf"), "this system is of neither the Debian nor the RHEL family");
+        Ok(Family::RedHat)
     }
 
     pub fn has_selinux(&self) -> bool {

@@ -2,28 +2,27 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::Mutex,
+    sync::{PoisonError, RwLock},
 };
 
 use anyhow::{Result, bail, ensure};
-use muster_proto::lock;
 
 use super::{
     Access, Command, Family, Host,
-    systemd::{self, systemctl},
+    systemd::{self, Unit, systemctl},
 };
 
 pub type Setting = (&'static str, String);
 
 /// A restart takes `/run/sshd` away for a moment, and `sshd -T` needs it.
-static RUN_DIRECTORY: Mutex<()> = Mutex::new(());
+static RUN_DIRECTORY: RwLock<()> = RwLock::new(());
 
 /// What `sshd -T` prints for one login.
 pub struct Effective(pub String);
 
 impl Effective {
     pub fn for_login(host: &Host, user: &str, from: IpAddr) -> Result<Self> {
-        let _no_restart = lock(&RUN_DIRECTORY);
+        let _no_restart = RUN_DIRECTORY.read().unwrap_or_else(PoisonError::into_inner);
         // Debian's sshd will not even test without it, and systemd makes it only while the service runs.
         if host.family()? == Family::Debian && !host.exists("/run/sshd") {
             host.make_directory("/run/sshd", Access::root(0o755))?;
@@ -59,20 +58,24 @@ pub struct Units {
     /// Set where systemd listens on sshd's behalf.
     pub socket: Option<&'static str>,
     pub is_in_use: bool,
+    /// The socket if it listens, or else the service if it runs.
+    pub active: Option<&'static str>,
 }
 
 impl Units {
     pub fn find(host: &Host) -> Result<Self> {
         let is_debian = host.family()? == Family::Debian;
         let (service, socket) = if is_debian { ("ssh.service", "ssh.socket") } else { ("sshd.service", "sshd.socket") };
-        let is_in_use = |unit| systemd::state(host, unit).map(|state| state.active || state.enabled);
-        let socket = is_in_use(socket)?.then_some(socket);
-        Ok(Self { service, socket, is_in_use: socket.is_some() || is_in_use(service)? })
+        let found = Unit::find_all(host, &[socket, service])?;
+        let (of_socket, of_service) = (found[0].state, found[1].state);
+        let active = of_socket.active.then_some(socket).or(of_service.active.then_some(service));
+        let socket = (of_socket.active || of_socket.enabled).then_some(socket);
+        Ok(Self { service, socket, active, is_in_use: socket.is_some() || of_service.active || of_service.enabled })
     }
 
     /// Sessions outlive it. A reload would return before sshd listens again, and hide a port that is taken.
     pub fn restart(self, host: &Host) -> Result<()> {
-        let _no_test = lock(&RUN_DIRECTORY);
+        let _no_test = RUN_DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
         host.output(&systemctl("reset-failed", &[self.socket.unwrap_or(self.service), self.service]))?;
         let Some(socket) = self.socket else { return systemd::act(host, "restart", self.service) };
         systemd::reload(host)?;

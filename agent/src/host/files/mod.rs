@@ -180,6 +180,10 @@ impl Host {
 
     /// Makes a directory whose parent exists, unless it is there, and gives it `access`.
     pub fn make_directory(&self, path: &str, access: Access) -> Result<()> {
+        // Setting what is set already would still cost a sync.
+        if self.directory(path).is_ok_and(|found| found.is_some_and(|found| found.satisfies(access))) {
+            return Ok(());
+        }
         let make = || {
             let Place { directory, name, .. } = self.place(path, LastLink::Follow)?;
             match fs::mkdirat(&directory, &name, Mode::from_raw_mode(access.mode & 0o755)) {

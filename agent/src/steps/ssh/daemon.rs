@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use super::login;
 use crate::{
     engine::Kept,
-    host::{network, sshd::Units, systemd},
+    host::{network, sshd::Units},
     plan::{Context, Plan},
     steps::firewall::firewalld,
 };
@@ -19,13 +19,10 @@ pub fn plan_running(plan: &mut Plan, is_restarted: bool) -> Result<()> {
         return Ok(());
     }
     let first = units.socket.unwrap_or(units.service);
-    if is_restarted || systemd::state(plan.host, first)?.active {
-        plan.watch(Kept::Unit(first.into()));
-    } else if systemd::state(plan.host, units.service)?.active {
-        // systemd starts no socket while its service runs.
-        plan.watch(Kept::Unit(units.service.into()));
-    } else {
-        plan.running(first, false);
+    // systemd starts no socket while its service runs.
+    match is_restarted.then_some(first).or(units.active) {
+        Some(unit) => plan.watch(Kept::Unit(unit.into())),
+        None => plan.running(first, false),
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ pub(super) mod login;
 mod port;
 mod trust;
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, panic, thread};
 
 use anyhow::{Result, ensure};
 use muster_proto::{Spec, StepName, spec::Admin, v1::HostKey};
@@ -49,9 +49,12 @@ fn plan(plan: &mut Plan) -> Result<()> {
     let changed = plan.finish_files()?;
 
     plan.guard(|context| {
-        let effective = admission::admin_settings(context)?;
-        effective.verify(&settings(context))?;
-        verify_for_users(context)?;
+        // Side by side, since every service waits for this.
+        thread::scope(|scope| {
+            let for_users = thread::Builder::new().spawn_scoped(scope, || verify_for_users(context))?;
+            admission::admin_settings(context)?.verify(&settings(context))?;
+            for_users.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+        })?;
         trust::verify(context)
     });
     if changed || moving.reloads_firewalld {
