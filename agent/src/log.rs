@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     io::{self, Write},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
 };
 
 use muster_proto::{
@@ -37,7 +37,7 @@ pub fn recent() -> Log {
 }
 
 fn kept() -> MutexGuard<'static, VecDeque<LogLine>> {
-    RECENT.lock().unwrap_or_else(PoisonError::into_inner)
+    muster_proto::lock(&RECENT)
 }
 
 struct Keeper(Level);

@@ -1,3 +1,7 @@
+/// glibc's allocator keeps what a boot storm or a large file has freed, which doubles a daemon's memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     muster::main()
 }

@@ -33,6 +33,8 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
 
+pub const NAME_ONE: &str = "name exactly one node or pool, or write several with --out DIR";
+
 pub fn how_to_start(command: &str) -> String {
     format!("`{command}` on its machine starts it")
 }

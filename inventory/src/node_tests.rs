@@ -3,7 +3,7 @@
 use muster_proto::{Spec, spec::Part};
 
 use crate::{
-    Source,
+    Resolver, Source,
     tests::{errors, spec, valid},
 };
 
@@ -116,4 +116,48 @@ fn a_text_source_is_a_template_and_any_other_is_taken_as_it_is() {
     let with_secret = with_source("{files: {/a: {source: n1.txt}}}", b"{{ secret('key') }}").unwrap();
     assert!(matches!(with_secret.files["/a"].content.0[..], [Part::Secret(_)]));
     assert!(with_source("{files: {/a: {source: n1.txt}}}", &vec![0; 33 << 20]).unwrap_err().contains("32 MiB in all"));
+}
+
+/// Each node has a `config` of its own, as an import of Ansible's host variables gives it.
+const OWN_VARS: &str = "
+vars: {site: {port: 1, rack: none}, hosts: [a]}
+nodes:
+  a1: {roles: [r], ip: 10.0.0.1, config: {vars: {site: {rack: x}, key: k1}}}
+  a2: {roles: [r], ip: 10.0.0.2, config: {vars: {site: {rack: y}, key: k2, hosts: [b]}}}
+  b1: {roles: [r, gpu], ip: 10.0.0.3, config: {vars: {site: {rack: x}}}}
+roles:
+  gpu: {}
+  r:
+";
+
+#[test]
+fn nodes_share_a_rendering_exactly_if_it_has_read_the_same_of_them() {
+    for (template, wanted) in [
+        ("{% for node in roles.r %}{{ node.name }} {% endfor %}{{ vars.site.port }}", ["a1 a2 b1 1"; 3]),
+        ("{{ vars.site.rack }}", ["x", "y", "x"]),
+        ("{{ vars.hosts[0] }}", ["a", "b", "a"]),
+        ("{{ vars.key | default('-') }}", ["k1", "k2", "-"]),
+        ("{{ 'key' in vars }}", ["true", "true", "false"]),
+        ("{{ vars | length }}", ["3", "3", "2"]),
+        ("{{ 'gpu' in node.roles }} {{ node.prefix }}", ["false a", "false a", "true b"]),
+        ("{% if vars.site.rack == 'y' %}{{ node.name }}{% else %}-{% endif %}", ["-", "a2", "-"]),
+        ("{% if vars.site.rack == 'x' %}{{ node.ip }}{% else %}-{% endif %}", ["10.0.0.1", "-", "10.0.0.3"]),
+        ("{% for n in roles.r if n != node %}{{ n.name }}{% endfor %}", ["a2b1", "a1b1", "a1a2"]),
+    ] {
+        let keys = format!(
+            "    files: {{/f: {{content: \"{template}\"}}}}\n    users: {{u: {{uid: 5000, shell: \"/{template}.\"}}}}"
+        );
+        let resolver = Resolver::new(valid(&format!("{OWN_VARS}{keys}")), Default::default());
+        let specs = resolver.inventory.nodes.iter().map(|node| resolver.resolve(node).unwrap().spec);
+        let specs: Vec<_> = specs.collect();
+        for (spec, wanted) in specs.iter().zip(wanted) {
+            assert_eq!(spec.files["/f"].content.to_string(), wanted, "{template}");
+            assert_eq!(spec.users["u"].shell.as_str(), format!("/{wanted}."), "{template}");
+        }
+        let place = |spec: &muster_proto::Spec| match &spec.files["/f"].content.0[..] {
+            [Part::Text(text)] => (text.as_ptr(), &raw const *spec.users),
+            _ => panic!(),
+        };
+        assert_eq!(place(&specs[0]) == place(&specs[2]), wanted[0] == wanted[2], "{template}");
+    }
 }

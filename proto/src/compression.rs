@@ -4,7 +4,7 @@ use zstd_safe::{CCtx, CParameter, DCtx};
 
 const LEVEL: i32 = 3;
 /// Far above what an inventory can give. It keeps a damaged frame from claiming all memory.
-const MAX_BYTES: u64 = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 /// Up to this size, the ordinary search remembers all of an earlier version.
 const SHORT_BYTES: usize = 32 << 10;
 
@@ -34,8 +34,12 @@ pub fn compress(bytes: &[u8], earlier: &[u8]) -> Result<Vec<u8>, Error> {
 
 /// `earlier` is what `compress` was given.
 pub fn decompress(frame: &[u8], earlier: &[u8]) -> Result<Vec<u8>, Error> {
-    let size = zstd_safe::get_frame_content_size(frame).ok().flatten().filter(|size| *size <= MAX_BYTES);
-    let mut bytes = Vec::with_capacity(size.ok_or(Error("the frame's header is damaged"))? as usize);
+    decompress_up_to(MAX_BYTES, frame, earlier)
+}
+
+pub fn decompress_up_to(limit: usize, frame: &[u8], earlier: &[u8]) -> Result<Vec<u8>, Error> {
+    let size = zstd_safe::get_frame_content_size(frame).ok().flatten().filter(|size| *size <= limit as u64);
+    let mut bytes = Vec::with_capacity(size.ok_or(Error("the frame is damaged or too large"))? as usize);
     let mut context = DCtx::create();
     context.ref_prefix(earlier).map_err(error)?;
     context.decompress(&mut bytes, frame).map_err(error)?;

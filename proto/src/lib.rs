@@ -68,6 +68,9 @@ pub const CONTROLLER_NAME: &str = "controller.muster.invalid";
 pub const KEY_PROOF_LABEL: &[u8] = b"EXPORTER-muster-key-proof";
 pub const KEY_PROOF_BYTES: usize = 32;
 
+/// Where the agent keeps its key, its spec and its ledger.
+pub const AGENT_STATE: &str = "/var/lib/muster-agent";
+
 /// The most that a controller reads in one message from a node.
 pub const MAX_REPORT_BYTES: usize = 1 << 20;
 /// The most that an agent reads in one message from a controller.

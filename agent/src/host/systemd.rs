@@ -3,7 +3,7 @@
 mod unit;
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -55,7 +55,7 @@ pub fn is_shutting_down(host: &Host) -> bool {
 pub fn reload(host: &Host) -> Result<()> {
     static LAST_BEGUN: Mutex<Option<Instant>> = Mutex::new(None);
     let asked = Instant::now();
-    let mut last_begun = LAST_BEGUN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last_begun = muster_proto::lock(&LAST_BEGUN);
     if last_begun.is_none_or(|begun| begun <= asked) {
         let begun = Instant::now();
         host.run(&systemctl("daemon-reload", &[]))?;

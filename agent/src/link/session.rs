@@ -8,11 +8,13 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use muster_proto::{
     Channel,
+    compression::compress,
     v1::{
         AgentMessage, AgentOffer, ControllerMessage, Facts, Hello, JoinTicket, Pong, PrepareJoinRequest, Report,
         Update, Welcome, agent_message, controller_message::Body, node_client::NodeClient,
     },
 };
+use prost::Message;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
@@ -28,6 +30,7 @@ use crate::backoff;
 const WELCOME_DEADLINE: Duration = Duration::from_secs(90);
 /// Joins queue at the controller.
 const JOIN_DEADLINE: Duration = Duration::from_secs(900);
+const LONGEST_PLAIN_REPORT: usize = 2 << 10;
 const MAX_AGENT_BYTES: usize = 512 << 20;
 /// More would not fit in a Hello.
 const MOST_LISTED_PARTS: usize = 40_000;
@@ -40,6 +43,7 @@ const RENEWAL_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::
 pub struct Session {
     outbox: mpsc::UnboundedSender<AgentMessage>,
     client: NodeClient<Channel>,
+    compresses_reports: bool,
 }
 
 impl Session {
@@ -48,7 +52,9 @@ impl Session {
     }
 
     pub fn send_report(&self, report: Report) {
-        self.send(agent_message::Body::Report(report));
+        let is_long = self.compresses_reports && report.encoded_len() > LONGEST_PLAIN_REPORT;
+        let compressed = is_long.then(|| compress(&report.encode_to_vec(), &[]).ok()).flatten();
+        self.send(compressed.map_or(agent_message::Body::Report(report), agent_message::Body::CompressedReport));
     }
 
     pub fn send_facts(&self, facts: Facts) {
@@ -99,7 +105,7 @@ impl Link {
         }
         let held = self.received.borrow().update.clone();
         let (outbox, outgoing) = mpsc::unbounded_channel();
-        let session = Session { outbox, client: client.clone() };
+        let session = Session { outbox, client: client.clone(), compresses_reports: false };
         session.send(agent_message::Body::Hello(Hello {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
             held_parts: Some((&self.parts).into()),
@@ -115,7 +121,10 @@ impl Link {
             Ok::<_, tonic::Status>((inbox.message().await?.and_then(|message| message.body), inbox))
         };
         match timeout(WELCOME_DEADLINE, greet).await {
-            Ok(Ok((Some(Body::Welcome(welcome)), inbox))) => Ok(Stream { session, inbox, welcome }),
+            Ok(Ok((Some(Body::Welcome(welcome)), inbox))) => {
+                let session = Session { compresses_reports: welcome.takes_compressed_reports, ..session };
+                Ok(Stream { session, inbox, welcome })
+            }
             Ok(Ok(_)) => Err(Trouble::Failed("the controller did not open its stream with a welcome".into())),
             // In TLS 1.3 a client learns only after its handshake that its certificate was rejected, and the alert
             // can be lost to a reset. So any connection that breaks at this point calls for a renewal.

@@ -25,7 +25,7 @@ use crate::{
     link::Identity,
 };
 
-pub const DIRECTORY: &str = "/var/lib/muster-agent";
+pub const DIRECTORY: &str = muster_proto::AGENT_STATE;
 pub const SAVED_SETTINGS: &str = "/var/lib/muster-agent/settings.json";
 const VERSION: u32 = 1;
 const IDENTITY: &str = "identity.json";

@@ -1,6 +1,6 @@
 //! The `Operator` service, for one call that `gate` has let through.
 
-use std::{pin::Pin, sync::Arc};
+use std::{io::Read, pin::Pin, sync::Arc};
 
 use muster_proto::v1::{operator_server::Operator, *};
 use tokio_stream::Stream;
@@ -16,7 +16,7 @@ use crate::{
     operators, queries,
 };
 
-const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: u64 = 1 << 20;
 
 pub struct OperatorApi {
     pub services: Services,
@@ -178,12 +178,13 @@ impl Operator for OperatorApi {
     type SnapshotStream = Items<SnapshotChunk>;
 
     async fn snapshot(&self, _: Request<Nothing>) -> Reply<Items<SnapshotChunk>> {
-        let chunks = |archive: Vec<u8>| {
-            let starts = (0..archive.len()).step_by(CHUNK_BYTES);
-            starts.map(move |start| {
-                Ok(SnapshotChunk { data: archive[start..archive.len().min(start + CHUNK_BYTES)].to_vec() })
-            })
-        };
-        reply(backup::archive(self.core(), self.actor.event(EventKind::Backup, "", "")).await.map(chunks).map(items))
+        let archive = backup::archive(self.core(), self.actor.event(EventKind::Backup, "", "")).await;
+        reply(archive.map(|mut archive| {
+            items(std::iter::from_fn(move || {
+                let mut data = Vec::new();
+                let read = archive.by_ref().take(CHUNK_BYTES).read_to_end(&mut data);
+                read.map(|length| (length > 0).then_some(SnapshotChunk { data })).map_err(Into::into).transpose()
+            }))
+        }))
     }
 }

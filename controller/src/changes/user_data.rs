@@ -9,6 +9,7 @@ use crate::{
     core::Core,
     failure::bad_input,
     model::selection::{Selected, fold},
+    words::NAME_ONE,
 };
 
 /// Renders each as it is asked for, since a large cluster's user data runs to hundreds of megabytes.
@@ -44,6 +45,9 @@ pub async fn user_data(
     }
     drop(db);
     let names: Vec<_> = seeds.iter().map(|(_, name, _)| name.clone()).collect();
+    if selection.is_single && names.len() != 1 {
+        bail!(bad_input(NAME_ONE));
+    }
     let event = actor.event(EventKind::UserData, fold(&names), "");
     let write = core.commit(move |db| {
         Box::pin(async move {

@@ -2,14 +2,17 @@
 
 use std::{
     collections::HashSet,
-    env, fs,
-    io::{self, IsTerminal},
+    env,
+    fs::File,
+    io::{self, IsTerminal, Read},
     path::{Path, PathBuf},
 };
 
 use age::secrecy::SecretString;
 use anyhow::{Context, Result, bail, ensure};
-use muster_proto::v1::Nothing;
+use muster_proto::v1::{Nothing, SnapshotChunk};
+use tokio::runtime::Handle;
+use tonic::Streaming;
 
 use super::Target;
 use crate::{
@@ -42,15 +45,10 @@ pub async fn backup(target: &Target, Options { file, frozen }: &Options) -> Resu
         None => None,
     };
     let take = target.with(async |client| {
-        let (mut chunks, mut snapshot) = (client.snapshot(Nothing {}).await?.into_inner(), Vec::new());
-        while let Some(chunk) = chunks.message().await? {
-            snapshot.extend(chunk.data);
-        }
-        Ok(snapshot)
+        let download = Download { chunks: client.snapshot(Nothing {}).await?.into_inner(), unread: Default::default() };
+        CheckedArchive::open(download).await.with_context(|| format!("check the new backup; {name} is untouched"))
     });
-    let snapshot = take.await?;
-    let checked =
-        CheckedArchive::open(&snapshot).await.with_context(|| format!("check the new backup; {name} is untouched"))?;
+    let checked = take.await?;
     if let Some(node) = checked.moved_to().filter(|_| !frozen) {
         bail!(refusal(format!(
             "this copy was frozen when the controller moved to {node}; use `muster --controller ssh://{node}`, \
@@ -60,19 +58,36 @@ pub async fn backup(target: &Target, Options { file, frozen }: &Options) -> Resu
     if let Some(earlier) = earlier {
         checked.require_successor_of(&earlier, &name)?;
     }
-    let write = || {
-        let encrypted = archive::encrypt(&snapshot, passphrase.clone())?;
-        let opens = archive::decrypt(&encrypted, passphrase).is_ok_and(|opened| opened == snapshot);
-        ensure!(opens, "it does not decrypt to what was encrypted");
-        place.write(&encrypted)
+    let fill = |file: &File| archive::encrypt(checked.pack()?, passphrase.clone(), file);
+    let prove = |file| {
+        let opened = archive::decrypt(file, passphrase.clone()).ok().and_then(|it| archive::checksum(it).ok());
+        ensure!(opened == Some(archive::checksum(checked.pack()?)?), "it does not decrypt to what was encrypted");
+        Ok(())
     };
-    write().with_context(|| format!("write {name}"))?;
+    place.write(fill, prove).with_context(|| format!("write {name}"))?;
     console::note(format_args!("Wrote {name}. With its passphrase, it opens the whole cluster."));
     Ok(())
 }
 
-async fn open_earlier(encrypted: &[u8], passphrase: &SecretString, name: &str) -> Result<CheckedArchive> {
-    let opened = async { CheckedArchive::open(&archive::decrypt(encrypted, passphrase.clone())?).await }.await;
+/// Reading it blocks.
+struct Download {
+    chunks: Streaming<SnapshotChunk>,
+    unread: io::Cursor<Vec<u8>>,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unread.position() == self.unread.get_ref().len() as u64 {
+            let chunk =
+                Handle::current().block_on(self.chunks.message()).map_err(|it| io::Error::other(it.message()))?;
+            self.unread = io::Cursor::new(chunk.unwrap_or_default().data);
+        }
+        self.unread.read(buffer)
+    }
+}
+
+async fn open_earlier(encrypted: &File, passphrase: &SecretString, name: &str) -> Result<CheckedArchive> {
+    let opened = async { CheckedArchive::open(archive::decrypt(encrypted, passphrase.clone())?).await }.await;
     opened.map_err(|error| {
         bad_input(format!("{name} exists, and does not open as an earlier backup: {error:#}; choose another name"))
     })
@@ -85,9 +100,9 @@ pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
         return Err(occupied());
     }
     let restore = async {
-        let encrypted = fs::read(file).map_err(|error| bad_input(error.to_string()))?;
-        let snapshot = archive::decrypt(&encrypted, passphrase(false)?)?;
-        state.create(async |staging| create::receive(staging, &snapshot, true).await).await?.ok_or_else(occupied)
+        let encrypted = File::open(file).map_err(|error| bad_input(error.to_string()))?;
+        let snapshot = archive::decrypt(encrypted, passphrase(false)?)?;
+        state.create(async |staging| create::receive(staging, snapshot, true).await).await?.ok_or_else(occupied)
     };
     let (ClusterRow { name: cluster, generation, .. }, taken_at) =
         restore.await.with_context(|| format!("restore {}", file.display()))?;

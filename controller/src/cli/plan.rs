@@ -1,6 +1,6 @@
 //! `muster plan`.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use anyhow::Result;
 use muster_proto::{
@@ -59,8 +59,24 @@ fn difference(change: &Difference) -> String {
         let lines: String = diff.lines().map(|line| format!("      {}\n", visible(line))).collect();
         return format!("  {sign} {path}\n{lines}");
     }
+    if let Some(summary) = before.zip(after).and_then(|(before, after)| list_difference(before, after)) {
+        return format!("  ~ {path}: {summary}\n");
+    }
     let values: Vec<_> = [before, after].into_iter().flatten().map(visible).collect();
     format!("  {sign} {path}: {}\n", values.join(" -> "))
+}
+
+/// For lists that are too long to show, such as the addresses of a large role.
+fn list_difference(before: &str, after: &str) -> Option<String> {
+    let read = |json| serde_json::from_str::<Vec<String>>(json).ok();
+    let (old, new) = read(before).zip(read(after)).filter(|_| before.len().max(after.len()) > LONGEST_LINE)?;
+    let only_in = |verb: &str, one: &[String], other: &[String]| {
+        let other: HashSet<_> = other.iter().collect();
+        let items: Vec<_> = one.iter().filter(|item| !other.contains(item)).map(String::as_str).collect();
+        (!items.is_empty()).then(|| format!("{verb} {}", visible(&items.join(", "))))
+    };
+    let changes: Vec<_> = [only_in("gains", &new, &old), only_in("loses", &old, &new)].into_iter().flatten().collect();
+    (!changes.is_empty()).then(|| changes.join("; "))
 }
 
 /// Keeps a line's indentation.

@@ -213,7 +213,7 @@ async fn release(target: &Target, name: String, request_id: String) -> Result<()
         if state == NodeState::Revoked {
             return Ok(format!("{name} stays revoked, until `muster reset {name}`"));
         }
-        let selection = Some(Selection { sets: vec![name.clone()] });
+        let selection = Some(Selection { sets: vec![name.clone()], ..Selection::default() });
         let outcome = client.reset(ResetRequest { selection, new_token: false, request_id }).await?.into_inner();
         Ok(if outcome.nodes.is_empty() { outcome.notes.join("\n") } else { format!("{name} is armed again") })
     });

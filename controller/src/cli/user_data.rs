@@ -14,7 +14,11 @@ use muster_proto::{nodeset, v1::Selection};
 use serde_json::json;
 
 use super::{Output, Target};
-use crate::{console::note, failure::bad_input, words::count};
+use crate::{
+    console::note,
+    failure::bad_input,
+    words::{NAME_ONE, count},
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -37,10 +41,10 @@ enum Encoding {
 pub async fn run(target: &Target, Options { names, out, encoding }: Options, output: Output) -> Result<()> {
     let mut lapsed = Vec::new();
     let work = target.with(async |client| {
-        let mut items = client.get_user_data(Selection { sets: names }).await?.into_inner();
+        let mut items = client.get_user_data(Selection { sets: names, is_single: out.is_none() }).await?.into_inner();
         let Some(directory) = &out else {
             let (Some(only), None) = (items.message().await?, items.message().await?) else {
-                bail!(bad_input("name exactly one node or pool, or write several with --out DIR"));
+                bail!(bad_input(NAME_ONE))
             };
             lapsed.extend(only.needs_reset.then(|| only.name.clone()));
             let text = encode(only.text, encoding)?;

@@ -18,13 +18,13 @@ pub struct NamedNodes {
 
 impl From<SomeNodes> for Selection {
     fn from(arguments: SomeNodes) -> Self {
-        Self { sets: arguments.nodes }
+        Self { sets: arguments.nodes, is_single: false }
     }
 }
 
 impl From<NamedNodes> for Selection {
     fn from(arguments: NamedNodes) -> Self {
-        Self { sets: arguments.nodes }
+        Self { sets: arguments.nodes, is_single: false }
     }
 }
 

@@ -123,7 +123,8 @@ async fn node(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Re
     let answer = shared.caller.ask(|mut client| async move {
         let detail = client.get_node(Named { name }).await?.into_inner();
         let sets = detail.status.iter().map(|node| node.name.clone()).collect();
-        let facts = client.get_facts(Selection { sets }).await?.into_inner().facts.into_values().next();
+        let facts =
+            client.get_facts(Selection { sets, ..Selection::default() }).await?.into_inner().facts.into_values().next();
         Ok(json!({"node": detail, "facts": facts}))
     });
     respond(answer.await)

@@ -1,19 +1,20 @@
 //! Copies the whole state, proves that a copy opens, and judges whether it may take the place of an earlier one.
 
-use std::{fs, sync::Arc};
+use std::{
+    fs::{self, File},
+    io::Read,
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
 
 use crate::{
     audit::AuditEvent,
     core::{Core, Keys},
     failure::{bad_input, refusal},
     identity::MasterKey,
-    state::{
-        DATABASE, MASTER_KEY, SNAPSHOT,
-        archive::{self, Parts},
-        write_private,
-    },
+    state::{DATABASE, MASTER_KEY, SNAPSHOT, archive::Head, write_private},
     store::Outline,
     threads::heavy,
     words,
@@ -21,7 +22,7 @@ use crate::{
 
 /// The whole state at one instant, as an archive that holds its key in the clear. That is the key in memory, which is
 /// known to open the database.
-pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<Vec<u8>> {
+pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<impl Read + Send + use<>> {
     core.key_file.repair(&core.keys.master);
     core.record(event).await?;
     let core = core.clone();
@@ -33,9 +34,9 @@ pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<Vec<u8>> {
         // SQLite copies in one call that does not yield.
         let copied = heavy(|| tokio::runtime::Handle::current().block_on(core.store.copy_to(&copy)));
         heavy(|| {
-            let database = copied.and_then(|()| Ok(fs::read(&copy)?));
+            let database = copied.and_then(|()| Ok(File::open(&copy)?));
             fs::remove_file(&copy)?;
-            archive::pack(&[(MASTER_KEY, core.keys.master.expose()), (DATABASE, &database?)], taken_at)
+            Head { master_key: core.keys.master.expose().to_vec(), taken_at }.pack(database?)
         })
     };
     tokio::spawn(task).await?.context("copy the state")
@@ -46,20 +47,25 @@ pub struct CheckedArchive {
     outline: Outline,
     /// Unlike the name, no other cluster has it.
     root_certificate: Vec<u8>,
-    taken_at: i64,
+    head: Head,
+    /// Holds the database.
+    scratch: TempDir,
 }
 
 impl CheckedArchive {
     /// It reads no inventory, so any release can judge another's archive. The key does not touch the disk.
-    pub async fn open(archive: &[u8]) -> Result<Self> {
-        let Parts { master_key, database, taken_at } = Parts::read(archive)?;
+    pub async fn open(archive: impl Read) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("muster-backup.").tempdir()?;
         let copy = scratch.path().join(DATABASE);
-        write_private(&copy, &database)?;
+        let head = heavy(|| Head::unpack(archive, &copy))?;
         let outline = Outline::read(&copy).await.context("read its database")?;
-        let master_key = MasterKey::new(&master_key).with_context(|| format!("read its {MASTER_KEY}"))?;
+        let master_key = MasterKey::new(&head.master_key).with_context(|| format!("read its {MASTER_KEY}"))?;
         let keys = Keys::open(master_key, &outline.sealed_keys)?;
-        Ok(Self { outline, root_certificate: keys.root.certificate().to_vec(), taken_at })
+        Ok(Self { outline, root_certificate: keys.root.certificate().to_vec(), head, scratch })
+    }
+
+    pub fn pack(&self) -> Result<impl Read> {
+        self.head.pack(File::open(self.scratch.path().join(DATABASE))?)
     }
 
     /// Set if it is of the copy that `deploy` left behind.
@@ -83,7 +89,7 @@ impl CheckedArchive {
             bail!(refusal(format!(
                 "{file} holds history that this state lacks, up to generation {} at {}; choose another name",
                 theirs.generation,
-                words::timestamp(earlier.taken_at)
+                words::timestamp(earlier.head.taken_at)
             )));
         }
         Ok(())

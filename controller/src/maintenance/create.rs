@@ -1,6 +1,9 @@
 //! Fills an empty directory: with a new cluster, or with one that was copied elsewhere.
 
-use std::path::Path;
+use std::{
+    io::{self, Read},
+    path::Path,
+};
 
 use anyhow::Result;
 use muster_inventory::Inventory;
@@ -14,7 +17,7 @@ use crate::{
     failure::bad_input,
     identity::{MasterKey, random_bytes},
     model::ClusterRow,
-    state::{DATABASE, MASTER_KEY, archive::Parts, write_private},
+    state::{DATABASE, MASTER_KEY, archive::Head, write_private},
     words,
 };
 
@@ -33,10 +36,11 @@ pub async fn create(directory: &Path, inventory: Inventory, first: ApplyRequest)
 }
 
 /// Unpacks an archive and proves that it opens. A backup leaves the controller paused. Also returns when it was made.
-pub async fn receive(directory: &Path, archive: &[u8], is_backup: bool) -> Result<(ClusterRow, i64)> {
-    let parts = Parts::read(archive).map_err(|error| bad_input(format!("{error:#}")))?;
-    parts.write_to(directory)?;
-    let taken_at = parts.taken_at;
+pub async fn receive(directory: &Path, archive: impl Read, is_backup: bool) -> Result<(ClusterRow, i64)> {
+    let is_the_systems = |error: &anyhow::Error| error.downcast_ref().and_then(io::Error::raw_os_error).is_some();
+    let Head { master_key, taken_at } = Head::unpack(archive, &directory.join(DATABASE))
+        .map_err(|error| if is_the_systems(&error) { error } else { bad_input(format!("{error:#}")) })?;
+    write_private(&directory.join(MASTER_KEY), &master_key)?;
     let (store, master_key) = open_files(directory, &Clock::default()).await?;
     Keys::load(master_key, &store.reader).await?;
     prove_loadable(&store.reader).await?;

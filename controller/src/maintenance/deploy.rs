@@ -110,7 +110,10 @@ async fn deploy(core: &Arc<Core>, state: &StateDir, settings: &Settings) -> Resu
         record_move(core, node, false).await?;
         if !has_state {
             note("Moving the state");
-            let snapshot = backup::archive(core, Actor::here().event(EventKind::Deploy, node, "")).await?;
+            let mut snapshot = Vec::new();
+            backup::archive(core, Actor::here().event(EventKind::Deploy, node, ""))
+                .await?
+                .read_to_end(&mut snapshot)?;
             // The programs may be there from before, and the directory moved aside.
             ssh.run(&format!("sudo -n install -d -m 700 -o muster -g muster {SYSTEM_STATE}"), &[]).await?;
             ssh.run(&muster_as_service("receive-state"), &snapshot).await?;
@@ -221,6 +224,6 @@ async fn persist<T>(timeout: Duration, attempt: impl AsyncFn() -> Result<T>) -> 
 pub async fn receive(state: &StateDir) -> Result<()> {
     let mut snapshot = Vec::new();
     io::stdin().read_to_end(&mut snapshot)?;
-    let received = state.create(async |staging| create::receive(staging, &snapshot, false).await).await?;
+    let received = state.create(async |staging| create::receive(staging, &snapshot[..], false).await).await?;
     received.map(drop).with_context(|| format!("{} holds state already", state.path().display()))
 }

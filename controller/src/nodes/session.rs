@@ -8,12 +8,15 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_proto::{
+    MAX_REPORT_BYTES,
+    compression::decompress_up_to,
     lock,
     v1::{
         AgentMessage, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Stored, Update, Welcome, agent_message,
         controller_message::Body,
     },
 };
+use prost::Message;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
@@ -121,7 +124,16 @@ impl Session {
         let renew_at = certificate.issued_at.midpoint(certificate.expires_at);
         let renew_in_seconds = (renew_at - core.clock.now()).try_into().unwrap_or(0);
         let paused = core.snapshot().paused;
-        send(outbox, Body::Welcome(Welcome { time_ms: core.clock.now_ms(), renew_in_seconds, paused })).await?;
+        send(
+            outbox,
+            Body::Welcome(Welcome {
+                time_ms: core.clock.now_ms(),
+                renew_in_seconds,
+                paused,
+                takes_compressed_reports: true,
+            }),
+        )
+        .await?;
         let updates = Updates::new(&self.nodes, &self.caller, &self.live, hello);
         // Side by side, so that a node which waits for its update still answers, and is heard.
         tokio::select! {
@@ -206,18 +218,13 @@ impl Conversation<'_> {
     }
 
     async fn receive(&mut self, message: AgentMessage) -> Result<()> {
-        let Session { nodes, caller, live } = self.session;
         match message.body {
-            Some(agent_message::Body::Report(mut report)) => {
-                untrusted::clean_report(&mut report);
-                report.needs_upgrade = self.needs_upgrade;
-                self.whereabouts.former = *lock(self.stored_address);
-                self.check_address(&mut report);
-                let sequence = report.sequence;
-                reports::store(&nodes.core, caller, report, self.facts.take()).await?;
-                nodes.core.presence.note_reported(caller.name(), live);
-                nodes.core.status_changed();
-                send(self.outbox, Body::Stored(Stored { sequence })).await?;
+            Some(agent_message::Body::Report(report)) => self.store(report).await?,
+            Some(agent_message::Body::CompressedReport(frame)) => {
+                let report =
+                    decompress_up_to(MAX_REPORT_BYTES, &frame, &[]).ok().and_then(|it| Report::decode(&*it).ok());
+                self.store(report.ok_or_else(|| Status::invalid_argument("the report is damaged or too large"))?)
+                    .await?;
             }
             Some(agent_message::Body::Facts(mut facts)) => {
                 untrusted::clean_facts(&mut facts);
@@ -228,10 +235,23 @@ impl Conversation<'_> {
                 untrusted::clean_log(&mut log);
                 self.log_readers.drain(..).for_each(|reader| drop(reader.send(log.clone())));
             }
-            Some(agent_message::Body::Pong(_)) => live.answer_probes(),
+            Some(agent_message::Body::Pong(_)) => self.session.live.answer_probes(),
             Some(agent_message::Body::Hello(_)) | None => {}
         }
         Ok(())
+    }
+
+    async fn store(&mut self, mut report: Report) -> Result<()> {
+        let Session { nodes, caller, live } = self.session;
+        untrusted::clean_report(&mut report);
+        report.needs_upgrade = self.needs_upgrade;
+        self.whereabouts.former = *lock(self.stored_address);
+        self.check_address(&mut report);
+        let sequence = report.sequence;
+        reports::store(&nodes.core, caller, report, self.facts.take()).await?;
+        nodes.core.presence.note_reported(caller.name(), live);
+        nodes.core.status_changed();
+        send(self.outbox, Body::Stored(Stored { sequence })).await
     }
 
     fn check_address(&self, report: &mut Report) {

@@ -8,7 +8,11 @@ use muster_proto::{
 const MAX_CHARS: usize = 4096;
 
 fn clean<const N: usize>(texts: [&mut String; N]) {
-    for text in texts {
+    // A report has thousands, and nearly all are plain already.
+    let is_plain = |text: &str| {
+        text.len() <= MAX_CHARS && text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text
+    };
+    for text in texts.into_iter().filter(|text| !is_plain(text)) {
         *text = plain_text(text, MAX_CHARS);
     }
 }

@@ -1,8 +1,8 @@
 //! The place where a backup is written, and the earlier backup that may lie there.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -14,9 +14,10 @@ use crate::failure::bad_input;
 pub struct BackupFile {
     /// With links followed, so that a link goes on leading to the latest backup.
     path: PathBuf,
-    exists: bool,
+    /// Of the file that is there, if any.
+    checksum: Option<Vec<u8>>,
     /// Encrypted.
-    pub earlier: Option<Vec<u8>>,
+    pub earlier: Option<File>,
 }
 
 impl BackupFile {
@@ -41,21 +42,21 @@ impl BackupFile {
         if StateDir::reserves(&path) {
             bail!(bad_input(format!("{name} is one of the state's own files; choose another name")));
         }
-        let earlier = found.as_ref().filter(|found| found.len() > 0).map(|_| fs::read(&path));
-        Ok(Self { exists: found.is_some(), earlier: earlier.transpose().with_context(read)?, path })
+        let checksum = found.as_ref().map(|_| File::open(&path).and_then(archive::checksum)).transpose();
+        let earlier = found.filter(|found| found.len() > 0).map(|_| File::open(&path)).transpose();
+        Ok(Self { checksum: checksum.with_context(read)?, earlier: earlier.with_context(read)?, path })
     }
 
-    /// What was there stays until the new file is whole and on disk.
-    pub fn write(self, encrypted: &[u8]) -> Result<()> {
+    /// What was there stays until the new file is whole and on disk, and `prove` has read it back.
+    pub fn write(self, fill: impl FnOnce(&File) -> Result<()>, prove: impl FnOnce(File) -> Result<()>) -> Result<()> {
         let directory = self.path.parent().context("it has no directory")?;
-        let handle = fs::File::open(directory)?;
-        let mut new = tempfile::Builder::new().prefix(".muster-backup.").tempfile_in(directory)?;
-        new.write_all(encrypted)?;
+        let handle = File::open(directory)?;
+        let new = tempfile::Builder::new().prefix(".muster-backup.").tempfile_in(directory)?;
+        fill(new.as_file())?;
         new.as_file().sync_all()?;
-        ensure!(fs::read(new.path())? == encrypted, "it reads back differently");
-        if self.exists {
-            let is_unchanged = fs::read(&self.path)? == self.earlier.unwrap_or_default();
-            ensure!(is_unchanged, "another program has changed it meanwhile");
+        prove(new.reopen()?)?;
+        if let Some(before) = self.checksum {
+            ensure!(archive::checksum(File::open(&self.path)?)? == before, "another program has changed it meanwhile");
             new.persist(&self.path)?;
         } else {
             new.persist_noclobber(&self.path)?;

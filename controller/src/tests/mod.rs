@@ -47,7 +47,7 @@ on_both_databases! {
 }
 
 fn only(name: &str) -> Selection {
-    Selection { sets: vec![name.into()] }
+    Selection { sets: vec![name.into()], ..Selection::default() }
 }
 
 fn with_motd(text: &str) -> String {

@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use muster_proto::{Spec, spec::ServiceState};
+use muster_proto::{AGENT_STATE, Spec, spec::ServiceState};
 
 use super::item_at;
 use crate::{reader::Read, role::RoleReader, yaml::Yaml};
-
-const AGENT_STATE: &str = "/var/lib/muster-agent";
 
 pub fn check(r: &RoleReader<'_>, config: &Yaml, spec: &Spec) {
     let wanted = if spec.ssh.password_login { "yes" } else { "no" };

@@ -33,7 +33,7 @@ const PRIVATE: [&str; 13] = [
     "/root",
     "/var/lib/cloud",
     "/var/lib/muster",
-    "/var/lib/muster-agent",
+    muster_proto::AGENT_STATE,
     "/var/lib/sss",
     "/dev",
     "/proc",

@@ -172,3 +172,18 @@ fn an_agent_of_the_first_release_is_sent_no_spec_and_status_says_why() -> Result
         Ok(())
     })
 }
+
+#[test]
+fn a_plan_for_one_more_node_shows_its_line_and_its_address_once_for_each_role() -> Result<()> {
+    let site = Site { all_have_large_file: false, ..Site::new(600, Addresses::Scattered) };
+    let (cluster, _proxy) = behind_proxy(site)?;
+    cluster.write(&site.grown().inventory().replace("user7: {", "user7: {sudo: true, "))?;
+    let plan = cluster.ok("plan muster.yaml")?;
+    let headings: Vec<_> = plan.lines().filter(|line| line.starts_with("change ")).collect();
+    assert_eq!(headings, ["change cpu[1-598]", "change head1", "change login1"]);
+    for change in ["+NodeName=cpu599 ", "~ firewall ssh from: gains 127.", "~ users user7 sudo: false -> true"] {
+        assert_eq!(plan.matches(change).count(), if change.contains("ssh") { 2 } else { 3 }, "{change}\n{plan}");
+    }
+    assert!(plan.len() < 4000, "{plan}");
+    Ok(())
+}

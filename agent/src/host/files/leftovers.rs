@@ -35,6 +35,9 @@ impl Host {
         let notes = std::fs::read_dir(self.rooted(&self.resolve(NOTES)?))?;
         let notes = notes.map(|note| Ok(format!("{NOTES}/{}", note?.file_name().display())));
         let (notes, host, (done, finished)) = (notes.collect::<Result<Vec<_>>>()?, self.clone(), mpsc::channel());
+        if notes.is_empty() {
+            return Ok(());
+        }
         thread::Builder::new()
             .name("leftovers".into())
             .spawn(move || done.send(notes.iter().map(|note| host.remove_leftover(note)).fold(Ok(()), Result::and)))?;

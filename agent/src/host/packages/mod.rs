@@ -7,7 +7,7 @@ mod survey;
 
 use std::{
     fmt,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -69,7 +69,7 @@ pub struct Manager<'a> {
 /// The agent's own tasks queue here, so that "busy" always means someone else.
 fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+    muster_proto::lock(&TURN)
 }
 
 /// Lets an error pass for now, unless it is one to wait out.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -15,7 +15,7 @@ use crate::engine::Waiting;
 static MISSING_SINCE: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
 
 pub fn missing(path: &str, disk: &Disk, what: String) -> anyhow::Error {
-    let mut missing = MISSING_SINCE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut missing = muster_proto::lock(&MISSING_SINCE);
     let limit = Duration::from_secs(disk.wait_seconds);
     if missing.entry(path.to_owned()).or_insert_with(Instant::now).elapsed() < limit {
         Waiting::because(format!("waits for a disk: {what}")).into()
@@ -25,5 +25,5 @@ pub fn missing(path: &str, disk: &Disk, what: String) -> anyhow::Error {
 }
 
 pub fn end(path: &str) {
-    MISSING_SINCE.lock().unwrap_or_else(PoisonError::into_inner).remove(path);
+    muster_proto::lock(&MISSING_SINCE).remove(path);
 }

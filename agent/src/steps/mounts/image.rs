@@ -3,7 +3,7 @@
 //! It may be in use, and a tmpfs would lose its files, so it stays where it is and Muster's is mounted over it. From
 //! the next boot on, only Muster's is mounted. When the spec drops that, the image's comes back.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -71,7 +71,7 @@ pub fn plan_fstab(plan: &mut Plan, is_musters: bool) -> Result<bool> {
         plan.call(format!("edit {FSTAB}"), move |Context { host, .. }| {
             // Each mount has a thread of its own.
             static TURN: Mutex<()> = Mutex::new(());
-            let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+            let _turn = muster_proto::lock(&TURN);
             let file = host.resolve(FSTAB)?;
             if let Some(Entry::File { content, access }) = host.read(&file)? {
                 host.write(&file, &Entry::File { content: edited(&content, &path, is_musters), access })?;

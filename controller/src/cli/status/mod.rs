@@ -53,7 +53,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
         bail!(bad_input(format!("--state names the state directory; for nodes in a state, write --only {typed}")));
     }
     let roles: Vec<String> = role.iter().map(|role| role.trim_start_matches('@').to_owned()).collect();
-    let by_role = Selection { sets: roles.iter().map(|role| format!("@{role}")).collect() };
+    let by_role = Selection { sets: roles.iter().map(|role| format!("@{role}")).collect(), is_single: false };
     let mut selection = Selection::from(nodes);
     if selection.sets.is_empty() {
         selection = by_role;

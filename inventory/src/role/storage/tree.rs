@@ -19,7 +19,7 @@ const NEEDED: [&str; 11] = [
     "/usr/bin",
     "/usr/lib",
     "/usr/local/bin",
-    "/var/lib/muster-agent",
+    muster_proto::AGENT_STATE,
     "/var/home",
     "/dev",
     "/proc",

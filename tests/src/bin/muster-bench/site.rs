@@ -74,8 +74,8 @@ fn measure(count: usize, (addresses, kind): (Addresses, &str), judge_memory: imp
 
 pub fn run() -> Result<()> {
     for kind @ (_, word) in kinds_of_addresses() {
-        measure(500, kind, |_, peak| {
-            let what = format!("controller's peak memory as 500 nodes boot with the 10 MB file, {word}");
+        measure(nodes(500), kind, |_, peak| {
+            let what = format!("controller's peak memory as {} nodes boot with the 10 MB file, {word}", nodes(500));
             row(what, format_args!("{peak:.0} MiB"), Some(("256 MiB", peak < 256.0)));
         })?;
         for count in [nodes(5000), nodes(15_000)] {
