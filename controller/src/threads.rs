@@ -12,3 +12,8 @@ pub async fn all_heavy<T>(work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|context| heavy(|| work.as_mut().poll(context))).await
 }
+
+/// For work that comes by the thousand, where [`heavy`] would start a thread for many of the calls.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<T> {
+    Ok(tokio::task::spawn_blocking(work).await?)
+}

@@ -158,6 +158,11 @@ fn nodes_share_a_rendering_exactly_if_it_has_read_the_same_of_them() {
             [Part::Text(text)] => (text.as_ptr(), &raw const *spec.users),
             _ => panic!(),
         };
-        assert_eq!(place(&specs[0]) == place(&specs[2]), wanted[0] == wanted[2], "{template}");
+        let (first, last, is_same) = (place(&specs[0]), place(&specs[2]), wanted[0] == wanted[2]);
+        assert_eq!(
+            [first.0 == last.0, first.1 == last.1],
+            [is_same, is_same && !template.contains("roles.r")],
+            "{template}"
+        );
     }
 }

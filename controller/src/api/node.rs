@@ -80,7 +80,7 @@ impl Node for NodeApi {
         request: Request<FetchPartsRequest>,
     ) -> Result<Response<Self::FetchPartsStream>, Status> {
         // A stream outlives the certificate that opened it, and so may the calls that belong to it.
-        let parts = self.0.parts_to_fetch(&holder(&request)?)?;
+        let parts = self.0.parts_to_fetch(&holder(&request)?).await.map_err(to_status)?;
         Ok(Response::new(Box::pin(ReceiverStream::new(parts).map(Ok))))
     }
 

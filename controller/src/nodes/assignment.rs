@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use muster_inventory::{ExportNeed, HostKeyPolicy, Node};
 use muster_proto::{
-    SecretName, StepName,
+    NodeName, SecretName, StepName,
     parts::{Digest, HOST_KEYS, Parts, assignment_digest},
     v1::{Stamp, Wait},
 };
@@ -34,7 +34,8 @@ pub struct Rendered {
 }
 
 /// A template can take seconds.
-pub fn render(snapshot: &Snapshot, node: &Node) -> Result<Rendered> {
+pub fn render(snapshot: &Snapshot, name: &NodeName) -> Result<Rendered> {
+    let node = snapshot.inventory().node(name.as_str()).context("the node is not in the inventory")?;
     let resolved = snapshot.resolve_to_send(node)?;
     let (spec, reads_known_nodes) = (resolved.spec, resolved.reads_known_nodes);
     let secrets = spec.secrets().into_iter().cloned().collect();

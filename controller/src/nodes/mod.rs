@@ -27,6 +27,8 @@ use crate::{computer_accounts::ComputerAccounts, core::Core, failure::refusal, t
 
 /// A change wakes every stream. The rest wait in line, where they hold no memory and delay no other task.
 const UPDATES_AT_ONCE: usize = 8;
+/// Unpacked, a long report takes more memory than its stream does. These share a commit.
+const LONG_REPORTS_AT_ONCE: usize = 32;
 
 pub struct Nodes {
     pub core: Arc<Core>,
@@ -34,20 +36,23 @@ pub struct Nodes {
     certificate_lifetime: Duration,
     stamps: Stamps,
     update_turns: Semaphore,
+    report_turns: Semaphore,
     transfers: Transfers,
 }
 
 impl Nodes {
     pub fn new(core: Arc<Core>, accounts: Arc<ComputerAccounts>, certificate_lifetime: Duration) -> Self {
-        let ((stamps, transfers), update_turns) = (Default::default(), Semaphore::new(UPDATES_AT_ONCE));
-        Self { core, accounts, certificate_lifetime, stamps, update_turns, transfers }
+        let (stamps, transfers) = Default::default();
+        let [update_turns, report_turns] = [UPDATES_AT_ONCE, LONG_REPORTS_AT_ONCE].map(Semaphore::new);
+        Self { core, accounts, certificate_lifetime, stamps, update_turns, report_turns, transfers }
     }
 
     /// They end early if the caller's stream does, as it does at a revocation.
-    pub fn parts_to_fetch(&self, caller: &Caller) -> Result<mpsc::Receiver<Part>, Status> {
+    pub async fn parts_to_fetch(&self, caller: &Caller) -> Result<mpsc::Receiver<Part>> {
+        authorise(&self.core, caller).await?;
         let live = self.core.presence.live(caller.name()).filter(|live| live.key == caller.certificate.key);
         let parts = live.and_then(|live| lock(&live.parts_to_fetch).take());
-        parts.ok_or_else(|| Status::failed_precondition("no update has announced parts to this node"))
+        Ok(parts.ok_or_else(|| Status::not_found("no update has announced parts to this node"))?)
     }
 
     pub async fn prepare_join(&self, caller: &Caller) -> Result<JoinTicket> {

@@ -221,6 +221,7 @@ impl Conversation<'_> {
         match message.body {
             Some(agent_message::Body::Report(report)) => self.store(report).await?,
             Some(agent_message::Body::CompressedReport(frame)) => {
+                let _turn = self.session.nodes.report_turns.acquire().await?;
                 let report =
                     decompress_up_to(MAX_REPORT_BYTES, &frame, &[]).ok().and_then(|it| Report::decode(&*it).ok());
                 self.store(report.ok_or_else(|| Status::invalid_argument("the report is damaged or too large"))?)

@@ -10,7 +10,7 @@ use anyhow::Result;
 use muster_inventory::{ExportNeed, Node};
 use muster_proto::{
     NodeName, lock,
-    parts::{Blob, HOST_KEYS, Held, Parts, ROSTER},
+    parts::{HOST_KEYS, Held, Parts, ROSTER},
     v1::{Hello, Part, Stamp, Update, Wait},
 };
 use tokio::sync::watch;
@@ -27,7 +27,7 @@ use crate::{
     model::Snapshot,
     rules::revision::Revision,
     store::Holding,
-    threads::heavy,
+    threads::aside,
 };
 
 /// What a node's assignment was built from, and what it needs from others.
@@ -121,11 +121,11 @@ impl<'a> Updates<'a> {
         let (snapshot, mut parts) = (latest.for_node(name), Parts::default());
         let is_rebuilt = self.live.is_stale.swap(false, Ordering::SeqCst) || !self.is_built_from(snapshot);
         if is_rebuilt {
-            let Some(rebuilt) = self.rebuild(snapshot).await? else { return Ok(None) };
+            let Some(rebuilt) = self.rebuild(&latest).await? else { return Ok(None) };
             parts = rebuilt;
         }
         parts.0.extend(snapshot.unreadable.is_none().then(|| (ROSTER.into(), snapshot.roster.clone())));
-        let packed = self.pack(&parts);
+        let (parts, packed) = self.pack(parts).await?;
         // Only now, since what is dropped may have come back under another name.
         let names = parts.0.keys().map(String::as_str).chain([HOST_KEYS, ROSTER]);
         let dropped_parts = if is_rebuilt { self.held.keep_only(names) } else { Vec::new() };
@@ -146,21 +146,28 @@ impl<'a> Updates<'a> {
         Ok(Some(Update { parts: packed, dropped_parts, stamp, ..*bare }.into()))
     }
 
-    fn pack(&mut self, parts: &Parts) -> Vec<Part> {
-        if self.holds_all(parts) {
-            return Vec::new();
+    /// Gives the parts back.
+    async fn pack(&mut self, parts: Parts) -> Result<(Parts, Vec<Part>)> {
+        if self.held.packs_quickly(&parts) {
+            let packed = self.held.pack(&parts, |_| None);
+            return Ok((parts, packed));
         }
-        let name = self.caller.name();
-        let (before, mut rendered) = (self.given_from.as_ref().map(|snapshot| snapshot.for_node(name)), None);
-        let earlier = |part: &str| -> Option<Blob> {
-            let before = before?;
-            if part == ROSTER {
-                return Some(before.roster.clone());
-            }
-            let render = || Some(render(before, before.inventory().node(name.as_str())?).ok()?.parts);
-            rendered.get_or_insert_with(render).as_ref()?.0.get(part).cloned()
-        };
-        heavy(|| self.held.pack(parts, earlier))
+        let (name, given_from, mut held) =
+            (self.caller.name().clone(), self.given_from.take(), std::mem::take(&mut self.held));
+        let pack = aside(move || {
+            let mut rendered = None;
+            let packed = held.pack(&parts, |part| {
+                let before = given_from.as_ref()?.for_node(&name);
+                if part == ROSTER {
+                    return Some(before.roster.clone());
+                }
+                rendered.get_or_insert_with(|| render(before, &name).ok()).as_ref()?.parts.0.get(part).cloned()
+            });
+            (held, (parts, packed))
+        });
+        let packed;
+        (self.held, packed) = pack.await?;
+        Ok(packed)
     }
 
     fn holds_all(&self, parts: &Parts) -> bool {
@@ -203,9 +210,9 @@ impl<'a> Updates<'a> {
     }
 
     /// Returns the parts of the assignment, unless the node is to keep what it has.
-    async fn rebuild(&mut self, snapshot: &Snapshot) -> Result<Option<Parts>> {
+    async fn rebuild(&mut self, latest: &Arc<Snapshot>) -> Result<Option<Parts>> {
         let (core, caller, live) = (&self.nodes.core, self.caller, self.live);
-        let name = caller.name();
+        let (name, snapshot) = (caller.name(), latest.for_node(caller.name()));
         // The revision is read first, so that it never claims more than the assignment holds.
         let row = authorise(core, caller).await?;
         self.stored_address = row.address;
@@ -213,7 +220,8 @@ impl<'a> Updates<'a> {
             .inventory()
             .node(name.as_str())
             .ok_or_else(|| refusal(format!("{name} is not in the inventory")))?;
-        let mut rendered = match heavy(|| render(snapshot, node)) {
+        let (from, of) = (latest.clone(), name.clone());
+        let mut rendered = match aside(move || render(from.for_node(&of), &of)).await? {
             Ok(rendered) => rendered,
             Err(error) => {
                 let unreadable = snapshot.require_readable().err().map(|why| why.to_string());

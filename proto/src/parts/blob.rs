@@ -57,10 +57,18 @@ impl Blob {
         &self.0.digest
     }
 
+    fn is_short_for(&self, held: Option<u64>) -> bool {
+        self.bytes().len() < if held.is_some() { SHORTEST_DELTA } else { SHORTEST_COMPRESSED }
+    }
+
+    pub(super) fn is_packed_for(&self, held: Option<u64>) -> bool {
+        self.is_short_for(held) || self.0.packed.try_lock().is_ok_and(|packed| packed.contains_key(&held))
+    }
+
     /// The shortest form for a node whose version has the short digest `held`. `earlier` looks for that version.
     pub(super) fn pack(&self, held: Option<u64>, earlier: impl FnOnce() -> Option<Self>) -> (Packing, Bytes) {
         let plain = (Packing::Plain, self.bytes().clone());
-        if self.bytes().len() < if held.is_some() { SHORTEST_DELTA } else { SHORTEST_COMPRESSED } {
+        if self.is_short_for(held) {
             return plain;
         }
         let mut packed = lock(&self.0.packed);

@@ -49,6 +49,14 @@ impl Held {
         self.digest_of(name) == Some(shorten(blob.digest()))
     }
 
+    /// Whether `pack` would compress nothing, and look for nothing.
+    pub fn packs_quickly(&self, parts: &Parts) -> bool {
+        parts.0.iter().all(|(name, blob)| {
+            let held = self.digest_of(name);
+            held == Some(shorten(blob.digest())) || blob.is_packed_for(held)
+        })
+    }
+
     /// Packs those of the parts that the node lacks, and counts them as held. `earlier` looks for what it has by a name.
     pub fn pack(&mut self, parts: &Parts, mut earlier: impl FnMut(&str) -> Option<Blob>) -> Vec<Part> {
         let mut digests: HashSet<_> = self.0.iter().map(|(_, digest)| *digest).collect();

@@ -140,7 +140,12 @@ impl RawSession {
             }
         }
         let update = unpacker.finish(update)?;
-        Ok(if update.assignment_digest == before { update } else { self.parts.assemble(update)?.0 })
+        if update.assignment_digest == before {
+            return Ok(update);
+        }
+        let (mut update, spec) = self.parts.assemble(update)?;
+        update.assignment.get_or_insert_default().spec = serde_json::to_string(&spec)?;
+        Ok(update)
     }
 
     pub async fn update_as_sent(&mut self) -> Result<Update> {

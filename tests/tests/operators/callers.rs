@@ -25,7 +25,7 @@ const ANYONE: &str = "stranger node revoked reader writer admin elevated removed
 const METHODS: [(&str, &str, &str); 6] = [
     ("Node", "Enrol Renew", ANYONE),
     ("Access", "Login", ANYONE),
-    ("Node", "Session PrepareJoin FetchAgent", "node"),
+    ("Node", "Session FetchParts PrepareJoin FetchAgent", "node"),
     (
         "Operator",
         "GetStatus GetNode GetSpec ExplainSpec GetFacts GetLog GetEvents GetHistory GetInventory Doctor Export \

@@ -139,7 +139,7 @@ fn parts_go_only_to_the_node_that_they_were_announced_to_and_stop_at_its_revocat
         assert!(owners.update_as_sent().await?.parts_to_fetch > 0);
         others.update().await?;
         let ask = FetchPartsRequest {};
-        assert_eq!(others.client.fetch_parts(ask).await.unwrap_err().code(), Code::FailedPrecondition);
+        assert_eq!(others.client.fetch_parts(ask).await.unwrap_err().code(), Code::NotFound);
         assert_eq!(stranger.fetch_parts(ask).await.unwrap_err().code(), Code::Unauthenticated);
 
         // It is heard while it reads nothing.

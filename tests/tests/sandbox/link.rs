@@ -55,10 +55,8 @@ fn a_hundred_nodes_return_after_a_restart_and_no_spec_is_sent_again() -> Result<
     const SPEC_BYTES: usize = 50_000;
     let mut cluster = Cluster::blank()?;
     let proxy = Proxy::before(&mut cluster)?;
-    cluster.apply(&format!(
-        "nodes: {{'n[1-100]': {{config: {{files: {{/big: {{content: {}}}}}}}}}}}",
-        "x".repeat(SPEC_BYTES)
-    ))?;
+    std::fs::write(cluster.path("noise"), Vec::from_iter((0..SPEC_BYTES).map(|_| fastrand::u8(..))))?;
+    cluster.apply("nodes: {'n[1-100]': {config: {files: {/big: {source: noise, template: false}}}}}")?;
     let daemon = cluster.serve()?;
     let mut agents =
         (1..=100).map(|number| cluster.machine(&format!("n{number}"))?.start()).collect::<Result<Vec<_>>>()?;

@@ -68,6 +68,8 @@ fn measure(count: usize, (addresses, kind): (Addresses, &str), judge_memory: imp
         format_args!("{added}, {enrolled} and {revoked} bytes"),
         Some(("4 KiB", added.max(enrolled).max(revoked) <= 4096)),
     );
+    // The allocator gives freed memory back over ten seconds.
+    sleep(Duration::from_secs(12));
     judge_memory(resident_kib(daemon.id())? / 1024.0, peak_kib(daemon.id())? / 1024.0);
     Ok(())
 }
