@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::SocketAddr,
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -168,7 +169,8 @@ impl Cluster {
 
     fn start(&self, serve: &mut Command) -> Result<Process> {
         let daemon = Process::start(serve, self.path("controller.log"))?;
-        until("the controller serves", || Ok(self.json("status")?["serving"] == true)).with_context(|| daemon.log())?;
+        until("the controller serves", || Ok(UnixStream::connect(self.path("state/operator.sock")).is_ok()))
+            .with_context(|| daemon.log())?;
         Ok(daemon)
     }
 
