@@ -8,8 +8,9 @@ use std::{
 use crate::{
     model::Node,
     problem::Findings,
+    resolved::Id,
     resolver::Resolver,
-    role::{Id, RoleReader, account_identities, read_accounts},
+    role::{RoleReader, account_identities, read_accounts},
 };
 
 /// Numbers, by their kind (`uid` or `gid`) and name.

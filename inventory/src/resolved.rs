@@ -1,8 +1,17 @@
 //! All that follows from an inventory for one node.
 
-use muster_proto::{AbsolutePath, NodeName, Spec, spec::Upgrade};
+use std::collections::BTreeMap;
 
-use crate::model::{EnrolPolicy, HostKeyPolicy};
+use muster_proto::{
+    AbsolutePath, LocalName, NodeName, Spec,
+    parts::Shared,
+    spec::{Group, Upgrade, User},
+};
+
+use crate::{
+    model::{EnrolPolicy, HostKeyPolicy},
+    problem::Position,
+};
 
 #[derive(Debug)]
 pub struct Resolved {
@@ -28,4 +37,21 @@ pub struct ExportNeed {
     pub mount: AbsolutePath,
     pub server: NodeName,
     pub export: String,
+}
+
+/// A name, and the number that the inventory gives it.
+#[derive(Debug, Clone)]
+pub struct Id {
+    /// `uid` or `gid`.
+    pub kind: &'static str,
+    pub name: LocalName,
+    pub number: u32,
+    pub at: Position,
+}
+
+#[derive(Debug, Default)]
+pub struct Accounts<Users = Shared<BTreeMap<LocalName, User>>> {
+    pub users: Users,
+    pub groups: BTreeMap<LocalName, Group>,
+    pub ids: Vec<Id>,
 }

@@ -13,7 +13,7 @@ use crate::{
     memo::{Memo, Reads},
     model::{Inventory, Node, Role},
     render::{Rendered, Scope, render},
-    role::Accounts,
+    resolved::Accounts,
     template::{Template, TemplateError, Templates},
     yaml::Yaml,
 };

@@ -19,6 +19,7 @@ macro_rules! stored_as_text {
     };
 }
 
+mod blob;
 mod bootstrap;
 mod channel;
 mod codec;

@@ -27,7 +27,8 @@ use crate::{
 
 pub const DIRECTORY: &str = muster_proto::AGENT_STATE;
 pub const SAVED_SETTINGS: &str = "/var/lib/muster-agent/settings.json";
-const VERSION: u32 = 1;
+/// In version 1, `update.pb` was always whole.
+const VERSION: u32 = 2;
 const IDENTITY: &str = "identity.json";
 const SETTINGS: &str = "settings.json";
 

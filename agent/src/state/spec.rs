@@ -9,7 +9,7 @@ use muster_proto::{
 };
 use prost::Message;
 
-use super::{DIRECTORY, Store};
+use super::{DIRECTORY, Store, VERSION};
 use crate::{desired::Desired, host::Access};
 
 pub(super) const UPDATE: &str = "update.pb";
@@ -43,6 +43,9 @@ impl Store {
     }
 
     pub fn save_update(&self, update: &Update, parts: &Parts) -> Result<()> {
+        if self.known_version().is_ok_and(|version| version == Some(1)) {
+            self.write_json("version", &VERSION)?;
+        }
         let (mut stored, mut files) = (Vec::new(), HashSet::new());
         for (name, blob) in &parts.0 {
             let mut part = Part { name: name.clone(), data: blob.bytes().clone(), ..Part::default() };
@@ -109,8 +112,12 @@ mod tests {
         let mut whole = update(json!({"files": {"/a": {"content": [{"text": "x"}, {"secret": "s"}]}}}));
         whole.assignment.as_mut().unwrap().secrets.insert("s".into(), b"value".into());
         let desired = desired(whole).unwrap();
+        store.write_json("version", &1).unwrap();
         store.save_whole(&desired).unwrap();
         assert_eq!(store.update().unwrap().unwrap().1, desired.parts);
         assert_eq!(store.secret("s").unwrap().unwrap(), b"value");
+        assert_eq!(store.known_version().unwrap(), Some(1));
+        store.save_update(&desired.update, &desired.parts).unwrap();
+        assert_eq!(store.known_version().unwrap(), Some(VERSION));
     }
 }

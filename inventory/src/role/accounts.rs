@@ -19,6 +19,7 @@ use crate::{
     problem::Position,
     public_keys::read_key,
     reader::Read,
+    resolved::{Accounts, Id},
     spelling,
     yaml::Yaml,
 };
@@ -46,23 +47,6 @@ const MAX_USERS: usize = 1000;
 const MAX_ID: u32 = i32::MAX as u32;
 /// `nobody`, and -1 in 16 bits.
 const RESERVED_IDS: [u32; 2] = [65_534, 65_535];
-
-/// A name, and the number that the inventory gives it.
-#[derive(Debug, Clone)]
-pub struct Id {
-    /// `uid` or `gid`.
-    pub kind: &'static str,
-    pub name: LocalName,
-    pub number: u32,
-    pub at: Position,
-}
-
-#[derive(Debug, Default)]
-pub struct Accounts<Users = Shared<BTreeMap<LocalName, User>>> {
-    pub users: Users,
-    pub groups: BTreeMap<LocalName, Group>,
-    pub ids: Vec<Id>,
-}
 
 type Unfinished = Accounts<BTreeMap<LocalName, User>>;
 

@@ -43,7 +43,7 @@ use crate::{
 };
 
 pub use access::read as read_access;
-pub use accounts::{Accounts, Id, identities as account_identities, read as read_accounts};
+pub use accounts::{identities as account_identities, read as read_accounts};
 
 pub const ROLE: Keys = Keys {
     of: "a role",

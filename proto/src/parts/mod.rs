@@ -2,25 +2,21 @@
 //!
 //! The controller takes a spec apart, `packing` says what a node lacks, and `unpacking` brings its parts up to date.
 
-mod blob;
-mod delta;
 mod packing;
-mod shared;
 #[cfg(test)]
 mod tests;
 mod unpacking;
 
 use std::collections::BTreeMap;
 
-pub use blob::{Blob, Digest};
 pub use packing::{Held, in_chunks};
 use prost::Message;
-pub use shared::Shared;
-use shared::Slot;
 pub use unpacking::Unpacker;
 
+pub use crate::blob::{Blob, Digest, Shared};
 use crate::{
     Spec,
+    blob::Slot,
     spec::{Content, Part, has_capability},
     v1::{Assignment, HostKey, Roster, Update},
 };

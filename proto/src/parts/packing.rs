@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{
-    Blob, Parts,
-    blob::{sha256, shorten},
+use super::Parts;
+use crate::{
+    blob::{Blob, sha256, shorten},
+    v1::{HeldParts, Packing, Part},
 };
-use crate::v1::{HeldParts, Packing, Part};
 
 const CHUNK_BYTES: usize = 32 << 10;
 /// A part up to this size costs about as much to name by its digest as to send.

@@ -39,7 +39,7 @@ pub use storage::{
 pub use system::{Admin, Dns, MetadataGuard, Ssh, Time, TrustedHosts};
 
 use crate::{
-    AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, UnitName, parts::Shared,
+    AbsolutePath, DnsName, Endpoint, Label, LocalName, NodeName, PackageName, SecretName, UnitName, blob::Shared,
 };
 
 macro_rules! steps {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{AbsolutePath, DnsName, Label, Line, SecretName, parts::Shared};
+use crate::{AbsolutePath, DnsName, Label, Line, SecretName, blob::Shared};
 
 /// The type of each step's field has this.
 pub(super) trait UsesSecrets {

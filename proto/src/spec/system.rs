@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccountName, DnsName, Host, Line, parts::Shared};
+use crate::{AccountName, DnsName, Host, Line, blob::Shared};
 
 /// The account that always gets in: by key, with sudo, whatever the directory and the mounts are doing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use size::Size;
 pub use source::{LustreSource, NfsSource, SmbSource, Source};
 
-use crate::{Mode, parts::Shared};
+use crate::{Mode, blob::Shared};
 
 /// A directory shared over NFS.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

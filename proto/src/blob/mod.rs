@@ -1,5 +1,8 @@
 //! Bytes with their digest. Every node that has them shares one copy, and one of each packed form.
 
+mod delta;
+mod shared;
+
 use std::{
     collections::HashMap,
     fmt,
@@ -9,6 +12,8 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use prost::Message;
+pub use shared::Shared;
+pub(crate) use shared::Slot;
 
 use crate::{
     compression::compress,
@@ -22,7 +27,7 @@ const SHORTEST_COMPRESSED: usize = 8 << 10;
 
 pub type Digest = [u8; 32];
 
-pub(super) fn sha256(bytes: &[u8]) -> Digest {
+pub(crate) fn sha256(bytes: &[u8]) -> Digest {
     let mut sum = Digest::default();
     sum.copy_from_slice(digest(&SHA256, bytes).as_ref());
     sum
@@ -61,12 +66,12 @@ impl Blob {
         self.bytes().len() < if held.is_some() { SHORTEST_DELTA } else { SHORTEST_COMPRESSED }
     }
 
-    pub(super) fn is_packed_for(&self, held: Option<u64>) -> bool {
+    pub(crate) fn is_packed_for(&self, held: Option<u64>) -> bool {
         self.is_short_for(held) || self.0.packed.try_lock().is_ok_and(|packed| packed.contains_key(&held))
     }
 
     /// The shortest form for a node whose version has the short digest `held`. `earlier` looks for that version.
-    pub(super) fn pack(&self, held: Option<u64>, earlier: impl FnOnce() -> Option<Self>) -> (Packing, Bytes) {
+    pub(crate) fn pack(&self, held: Option<u64>, earlier: impl FnOnce() -> Option<Self>) -> (Packing, Bytes) {
         let plain = (Packing::Plain, self.bytes().clone());
         if self.is_short_for(held) {
             return plain;

@@ -44,7 +44,7 @@ impl<T: Encoded> Shared<T> {
 }
 
 /// A shared value of any type.
-pub(super) trait Slot {
+pub(crate) trait Slot {
     /// Leaves the empty value behind.
     fn take(&mut self) -> Blob;
 

@@ -15,7 +15,7 @@ impl Delta {
         Ok(Self { kept_start: start as u64, kept_end: end as u64, frame })
     }
 
-    pub(super) fn apply(&self, earlier: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn apply(&self, earlier: &[u8]) -> Option<Vec<u8>> {
         let (start, rest) = earlier.split_at_checked(self.kept_start.try_into().ok()?)?;
         let (middle, end) = rest.split_at(rest.len().checked_sub(self.kept_end.try_into().ok()?)?);
         Some([start, &decompress(&self.frame, middle).ok()?, end].concat())
