@@ -13,6 +13,10 @@ use crate::{
     yaml::{Style, Value, Yaml},
 };
 
+/// These bound the cost of a look-up, which each node pays.
+const MOST_INPUTS: usize = 64;
+const MOST_BRANCHES: usize = 64;
+
 /// The keys that lead from `vars` to a value.
 pub type VarPath = Vec<Arc<str>>;
 
@@ -40,6 +44,21 @@ impl Reads {
         self.is_personal |= other.is_personal;
         if !self.is_personal {
             self.inputs.extend(other.inputs.iter().cloned());
+        }
+    }
+
+    /// Lets a table stand for its entries, if very many were read.
+    fn coarsen(&mut self) {
+        let depth = |input: &Input| if let Input::Var(path) | Input::WholeVar(path) = input { path.len() } else { 0 };
+        while self.inputs.len() > MOST_INPUTS {
+            let deepest = self.inputs.iter().map(depth).max().unwrap_or(0);
+            let coarser = |input: Input| match input {
+                Input::Var(path) | Input::WholeVar(path) if path.len() == deepest => {
+                    Input::WholeVar(path[..deepest.saturating_sub(1)].to_vec())
+                }
+                other => other,
+            };
+            self.inputs = std::mem::take(&mut self.inputs).into_iter().map(coarser).collect();
         }
     }
 }
@@ -114,15 +133,32 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         }
         // Others wait for a result that they may share, and not for one that they cannot.
         let locked = (!locked.was_personal).then_some(locked);
-        let (value, reads) = make();
+        let (value, mut reads) = make();
+        reads.coarsen();
         let (reads, mut locked) = (Arc::new(reads), locked.unwrap_or_else(|| lock(&results)));
         locked.was_personal = reads.is_personal;
         if !reads.is_personal {
+            let has_room = locked.by_reads.len() < MOST_BRANCHES;
             match locked.by_reads.iter_mut().find(|(known, _)| *known == reads) {
                 Some((_, values)) => drop(values.insert(seen(&reads), value.clone())),
-                None => locked.by_reads.push((reads.clone(), [(seen(&reads), value.clone())].into())),
+                None if has_room => locked.by_reads.push((reads.clone(), [(seen(&reads), value.clone())].into())),
+                None => {}
             }
         }
         (value, reads)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_stands_for_its_many_entries() {
+        let path = |keys: &[&str]| VarPath::from_iter(keys.iter().map(|key| Arc::from(*key)));
+        let rows = (0..1000).map(|row| Input::Var(path(&["hosts", &row.to_string(), "mac"])));
+        let mut reads = Reads { is_personal: false, inputs: rows.chain([Input::Var(path(&["port"]))]).collect() };
+        reads.coarsen();
+        assert_eq!(reads.inputs, [Input::Var(path(&["port"])), Input::WholeVar(path(&["hosts"]))].into());
     }
 }

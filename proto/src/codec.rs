@@ -7,7 +7,8 @@ use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
 const FIRST_BYTES: usize = 256;
-const YIELD_BYTES: usize = 32 << 10;
+/// Messages that are sent together arrive in one buffer, which the other end keeps.
+const YIELD_BYTES: usize = 1 << 10;
 
 pub struct Frugal<Sent, Received>(PhantomData<(Sent, Received)>);
 

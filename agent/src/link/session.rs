@@ -11,7 +11,7 @@ use muster_proto::{
     compression::compress,
     v1::{
         AgentMessage, AgentOffer, ControllerMessage, Facts, Hello, JoinTicket, Pong, PrepareJoinRequest, Report,
-        Update, Welcome, agent_message, controller_message::Body, node_client::NodeClient,
+        ReportPiece, Update, Welcome, agent_message, controller_message::Body, node_client::NodeClient,
     },
 };
 use prost::Message;
@@ -31,6 +31,7 @@ const WELCOME_DEADLINE: Duration = Duration::from_secs(90);
 /// Joins queue at the controller.
 const JOIN_DEADLINE: Duration = Duration::from_secs(900);
 const LONGEST_PLAIN_REPORT: usize = 2 << 10;
+const PIECE_BYTES: usize = 1 << 10;
 const MAX_AGENT_BYTES: usize = 512 << 20;
 /// More would not fit in a Hello.
 const MOST_LISTED_PARTS: usize = 40_000;
@@ -54,7 +55,11 @@ impl Session {
     pub fn send_report(&self, report: Report) {
         let is_long = self.compresses_reports && report.encoded_len() > LONGEST_PLAIN_REPORT;
         let compressed = is_long.then(|| compress(&report.encode_to_vec(), &[]).ok()).flatten();
-        self.send(compressed.map_or(agent_message::Body::Report(report), agent_message::Body::CompressedReport));
+        let Some(compressed) = compressed else { return self.send(agent_message::Body::Report(report)) };
+        let mut pieces = compressed.chunks(PIECE_BYTES);
+        while let Some(data) = pieces.next() {
+            self.send(agent_message::Body::ReportPiece(ReportPiece { data: data.into(), continues: pieces.len() > 0 }));
+        }
     }
 
     pub fn send_facts(&self, facts: Facts) {

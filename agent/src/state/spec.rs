@@ -68,8 +68,14 @@ impl Store {
         found.filter(|file| !files.contains(file)).try_for_each(|file| self.remove(&file))
     }
 
-    /// In the one form that every release reads, for an agent on trial.
+    /// In the one form that every release reads, for an agent on trial. The agent before may have to go on from it, so
+    /// a spec that needs a new capability is stored only after the trial.
     pub fn save_whole(&self, desired: &Desired) -> Result<()> {
+        let stored = self.update().ok().flatten().and_then(|(update, parts)| parts.assemble(update).ok());
+        let has_all = |known: Vec<String>| desired.spec.capabilities().iter().all(|needed| known.contains(needed));
+        if stored.is_some_and(|(_, spec)| !has_all(spec.capabilities())) {
+            return Ok(());
+        }
         let assignment = Assignment { spec: serde_json::to_string(&desired.spec)?, ..desired.assignment().clone() };
         self.write(UPDATE, Update { assignment: Some(assignment), ..Update::clone(&desired.update) }.encode_to_vec())
     }
@@ -116,6 +122,8 @@ mod tests {
         store.save_whole(&desired).unwrap();
         assert_eq!(store.update().unwrap().unwrap().1, desired.parts);
         assert_eq!(store.secret("s").unwrap().unwrap(), b"value");
+        store.save_whole(&crate::testing::desired(update(json!({"groups": {"3d": {"gid": 900}}}))).unwrap()).unwrap();
+        assert_eq!(store.update().unwrap().unwrap().1, desired.parts);
         assert_eq!(store.known_version().unwrap(), Some(1));
         store.save_update(&desired.update, &desired.parts).unwrap();
         assert_eq!(store.known_version().unwrap(), Some(VERSION));

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, path::Path};
 
 use anyhow::Result;
+use ipnet::IpNet;
 use muster_proto::{
     plain_text,
     v1::{Difference, PlanReply},
@@ -66,16 +67,16 @@ fn difference(change: &Difference) -> String {
     format!("  {sign} {path}: {}\n", values.join(" -> "))
 }
 
-/// For lists that are too long to show, such as the addresses of a large role.
+/// For lists of networks that are too long to show.
 fn list_difference(before: &str, after: &str) -> Option<String> {
-    let read = |json| serde_json::from_str::<Vec<String>>(json).ok();
+    let read = |json| serde_json::from_str::<Vec<IpNet>>(json).ok();
     let (old, new) = read(before).zip(read(after)).filter(|_| before.len().max(after.len()) > LONGEST_LINE)?;
-    let only_in = |verb: &str, one: &[String], other: &[String]| {
+    let only_in = |verb: &str, one: &[IpNet], other: &[IpNet]| {
         let other: HashSet<_> = other.iter().collect();
-        let items: Vec<_> = one.iter().filter(|item| !other.contains(item)).map(String::as_str).collect();
+        let items: Vec<_> = one.iter().filter(|item| !other.contains(item)).map(ToString::to_string).collect();
         (!items.is_empty()).then(|| format!("{verb} {}", visible(&items.join(", "))))
     };
-    let changes: Vec<_> = [only_in("gains", &new, &old), only_in("loses", &old, &new)].into_iter().flatten().collect();
+    let changes: Vec<_> = [only_in("adds", &new, &old), only_in("removes", &old, &new)].into_iter().flatten().collect();
     (!changes.is_empty()).then(|| changes.join("; "))
 }
 

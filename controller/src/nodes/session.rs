@@ -36,6 +36,7 @@ use crate::{
 };
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+const BAD_REPORT: &str = "the report is damaged or too large";
 const CUT_OFF: &str = "this controller cannot reach its database";
 
 /// Boxed, since a channel sets room aside for 32.
@@ -56,6 +57,7 @@ struct Conversation<'a> {
     stored_address: &'a Mutex<Option<IpAddr>>,
     /// A report follows them, and shares its commit.
     facts: Option<Box<Facts>>,
+    report_pieces: Vec<u8>,
     whereabouts: Whereabouts,
     /// Those for whom the node has been asked for its log.
     log_readers: Vec<oneshot::Sender<Log>>,
@@ -117,6 +119,7 @@ impl Session {
             needs_upgrade: hello.held_parts.is_none(),
             stored_address: &stored_address,
             facts: None,
+            report_pieces: Vec::new(),
             whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
             log_readers: Vec::new(),
         };
@@ -219,13 +222,17 @@ impl Conversation<'_> {
 
     async fn receive(&mut self, message: AgentMessage) -> Result<()> {
         match message.body {
-            Some(agent_message::Body::Report(report)) => self.store(report).await?,
-            Some(agent_message::Body::CompressedReport(frame)) => {
-                let _turn = self.session.nodes.report_turns.acquire().await?;
-                let report =
-                    decompress_up_to(MAX_REPORT_BYTES, &frame, &[]).ok().and_then(|it| Report::decode(&*it).ok());
-                self.store(report.ok_or_else(|| Status::invalid_argument("the report is damaged or too large"))?)
-                    .await?;
+            Some(agent_message::Body::Report(report)) => {
+                let stored = self.store(report).await?;
+                send(self.outbox, Body::Stored(stored)).await?;
+            }
+            Some(agent_message::Body::ReportPiece(piece)) => {
+                self.report_pieces.extend(piece.data);
+                ensure!(self.report_pieces.len() <= MAX_REPORT_BYTES, Status::invalid_argument(BAD_REPORT));
+                if !piece.continues {
+                    let stored = self.store_pieces().await?;
+                    send(self.outbox, Body::Stored(stored)).await?;
+                }
             }
             Some(agent_message::Body::Facts(mut facts)) => {
                 untrusted::clean_facts(&mut facts);
@@ -242,7 +249,14 @@ impl Conversation<'_> {
         Ok(())
     }
 
-    async fn store(&mut self, mut report: Report) -> Result<()> {
+    async fn store_pieces(&mut self) -> Result<Stored> {
+        let _turn = self.session.nodes.report_turns.acquire().await?;
+        let bytes = decompress_up_to(MAX_REPORT_BYTES, &std::mem::take(&mut self.report_pieces), &[]).ok();
+        let report = bytes.and_then(|bytes| Report::decode(&*bytes).ok());
+        self.store(report.ok_or_else(|| Status::invalid_argument(BAD_REPORT))?).await
+    }
+
+    async fn store(&mut self, mut report: Report) -> Result<Stored> {
         let Session { nodes, caller, live } = self.session;
         untrusted::clean_report(&mut report);
         report.needs_upgrade = self.needs_upgrade;
@@ -252,7 +266,7 @@ impl Conversation<'_> {
         reports::store(&nodes.core, caller, report, self.facts.take()).await?;
         nodes.core.presence.note_reported(caller.name(), live);
         nodes.core.status_changed();
-        send(self.outbox, Body::Stored(Stored { sequence })).await
+        Ok(Stored { sequence })
     }
 
     fn check_address(&self, report: &mut Report) {

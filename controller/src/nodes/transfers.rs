@@ -13,7 +13,7 @@ use muster_proto::{
 use prost::Message;
 use tokio::{
     sync::{Semaphore, mpsc},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use crate::core::presence::Live;
@@ -24,6 +24,7 @@ const LARGE_BYTES: usize = 1 << 20;
 const AT_ONCE: usize = 32;
 /// A slow node goes on without its turn.
 const LONGEST_TURN: Duration = Duration::from_secs(15);
+const TIME_TO_ASK: Duration = Duration::from_secs(120);
 
 /// Small transfers do not queue behind large ones.
 pub struct Transfers {
@@ -61,9 +62,17 @@ impl Default for Transfers {
 impl Transfers {
     /// Returns once the node's call has taken the last chunk.
     pub async fn send(&self, Transfer { parts, chunks }: Transfer) -> Result<()> {
-        let turn = if size(&parts) > LARGE_BYTES { &self.large } else { &self.small }.acquire().await?;
+        const STOPPED: &str = "the node has stopped fetching its parts";
+        let (turns, mut rest) = (if size(&parts) > LARGE_BYTES { &self.large } else { &self.small }, in_chunks(parts));
+        // The first chunk needs no turn, and shows that the node is there. One that has lost power must take none.
+        let is_asked_for = async {
+            chunks.send(rest.next()?).await.ok()?;
+            chunks.reserve().await.ok().map(drop)
+        };
+        timeout(TIME_TO_ASK, is_asked_for).await.ok().flatten().context(tonic::Status::cancelled(STOPPED))?;
+        let turn = turns.acquire().await?;
         let send = async {
-            for chunk in in_chunks(parts) {
+            for chunk in rest {
                 chunks.send(chunk).await.ok()?;
             }
             chunks.reserve().await.ok().map(drop)
@@ -77,6 +86,6 @@ impl Transfers {
             sent = send => sent,
             never = give_way => never,
         }
-        .context(tonic::Status::cancelled("the node has stopped fetching its parts"))
+        .context(tonic::Status::cancelled(STOPPED))
     }
 }

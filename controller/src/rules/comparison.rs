@@ -64,9 +64,8 @@ impl<'a> Comparison<'a> {
     /// It differs in the same places, and its size does not grow with the cluster. Long values are stand-ins.
     pub fn abridged(mut self) -> Self {
         let after = &mut self.after.resolved.spec;
-        after.abridge();
+        after.abridge_with(self.before.as_mut().map(|before| &mut before.resolved.spec));
         if let Some(before) = &mut self.before {
-            before.resolved.spec.abridge();
             drop_common_users(&mut before.resolved.spec, after);
         }
         self
@@ -120,6 +119,18 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
 mod tests {
     use super::*;
     use crate::rules::testing::{inventory, snapshot};
+
+    #[test]
+    fn a_long_text_that_becomes_each_nodes_own_changes_only_where_it_differs() {
+        let with = |more: &str| {
+            let content = format!("{}{more}", "x".repeat(5000));
+            format!("nodes: {{'n[1-2]': {{}}}}\nroles: {{all: {{files: {{/f: {{content: \"{content}\"}}}}}}}}")
+        };
+        let before = snapshot(&with(""));
+        let resolver = Resolver::new(inventory(&with("{% if node.name == 'n2' %}y{% endif %}")), Default::default());
+        let changes = |node| Comparison::new(&before, &resolver, node).unwrap().abridged().changes_machine();
+        assert_eq!(resolver.inventory.nodes.iter().map(changes).collect::<Vec<_>>(), [false, true]);
+    }
 
     #[test]
     fn only_what_reaches_the_machine_counts_as_a_change() {

@@ -50,6 +50,9 @@ pub(crate) trait Slot {
 
     fn put(&mut self, blob: &Blob) -> Option<()>;
 
+    /// `None` for a value that is cheap to compare and to print.
+    fn long_digest(&self) -> Option<Digest>;
+
     fn abridge(&mut self);
 }
 
@@ -63,12 +66,13 @@ impl<T: Encoded> Slot for Shared<T> {
         Some(())
     }
 
+    fn long_digest(&self) -> Option<Digest> {
+        Some(self.blob()).filter(|blob| blob.bytes().len() > LONGEST_UNABRIDGED).map(|blob| *blob.digest())
+    }
+
     fn abridge(&mut self) {
         let is_one_nodes_own = Arc::strong_count(&self.0) == 1;
-        if !is_one_nodes_own
-            && self.blob().bytes().len() > LONGEST_UNABRIDGED
-            && let Some(stand_in) = T::stand_in(self.blob().digest())
-        {
+        if let Some(stand_in) = self.long_digest().filter(|_| !is_one_nodes_own).as_ref().and_then(T::stand_in) {
             *self = Self::new(stand_in);
         }
     }

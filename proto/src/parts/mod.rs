@@ -77,9 +77,20 @@ fn slots(spec: &mut Spec) -> Vec<(String, &mut dyn Slot)> {
 }
 
 impl Spec {
-    /// Puts a short stand-in for each long value that other specs share. Two specs still differ in the same places.
-    pub fn abridge(&mut self) {
-        slots(self).into_iter().for_each(|(_, slot)| slot.abridge());
+    /// Empties the long values that both have, and puts a short stand-in for each other long value that is shared with
+    /// more specs. The two still differ in the same places.
+    pub fn abridge_with(&mut self, earlier: Option<&mut Self>) {
+        let mut theirs: BTreeMap<_, _> = earlier.into_iter().flat_map(slots).collect();
+        for (name, ours) in slots(self) {
+            match theirs.remove(&name) {
+                Some(theirs) if ours.long_digest().is_some() && ours.long_digest() == theirs.long_digest() => {
+                    ours.take();
+                    theirs.take();
+                }
+                theirs => theirs.into_iter().chain([ours]).for_each(|slot| slot.abridge()),
+            }
+        }
+        theirs.into_values().for_each(|slot| slot.abridge());
     }
 }
 

@@ -181,9 +181,27 @@ fn a_plan_for_one_more_node_shows_its_line_and_its_address_once_for_each_role() 
     let plan = cluster.ok("plan muster.yaml")?;
     let headings: Vec<_> = plan.lines().filter(|line| line.starts_with("change ")).collect();
     assert_eq!(headings, ["change cpu[1-598]", "change head1", "change login1"]);
-    for change in ["+NodeName=cpu599 ", "~ firewall ssh from: gains 127.", "~ users user7 sudo: false -> true"] {
+    for change in ["+NodeName=cpu599 ", "~ firewall ssh from: adds 127.", "~ users user7 sudo: false -> true"] {
         assert_eq!(plan.matches(change).count(), if change.contains("ssh") { 2 } else { 3 }, "{change}\n{plan}");
     }
     assert!(plan.len() < 4000, "{plan}");
     Ok(())
+}
+
+#[test]
+fn a_long_report_arrives_whole_and_one_that_unpacks_beyond_the_limit_is_refused() -> Result<()> {
+    let cluster = Cluster::new("nodes: {'n[1-2]': {config: {users: {'u[1-900]': {uid_from: 5000}}}}}")?;
+    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    machine.converge()?;
+    assert!(cluster.node("n1")?["steps"].as_array().unwrap().len() > 900);
+    block_on(async {
+        let mut node = RawNode::new(&cluster, "n2")?;
+        node.enrol().await?;
+        let mut session = node.open().await?;
+        let report = Report { error: "x".repeat(2 * muster_proto::MAX_REPORT_BYTES), ..Report::default() };
+        let data = muster_proto::compression::compress(&prost::Message::encode_to_vec(&report), &[])?;
+        session.send(agent_message::Body::ReportPiece(ReportPiece { data, continues: false }))?;
+        assert_has(&session.end().await.to_string(), "too large");
+        Ok(())
+    })
 }
