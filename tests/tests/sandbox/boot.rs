@@ -83,9 +83,12 @@ fn the_agent_is_put_in_place_only_when_its_download_is_whole() -> Result<()> {
 
     let _daemon = serve_stand_in(&cluster)?;
     proxy.set(Fault::CutAfter(500_000));
-    let cut = start_agent(&cluster)?;
-    assert!(!cut.status.success() && cut.stdout.is_empty() && !installed.exists(), "{cut:?}");
-    assert!(fs::metadata(cluster.path("usr-local-bin/muster-agent.part"))?.len() > 100_000);
+    // curl may notice the cut before it has written what came.
+    muster_tests::sandbox::until("a part of it is on disk", || {
+        let cut = start_agent(&cluster)?;
+        assert!(!cut.status.success() && cut.stdout.is_empty() && !installed.exists(), "{cut:?}");
+        Ok(fs::metadata(cluster.path("usr-local-bin/muster-agent.part"))?.len() > 100_000)
+    })?;
 
     proxy.set(Fault::None);
     assert_has(&printed(&start_agent(&cluster)?), "ran run");
