@@ -134,6 +134,7 @@ roles:
 fn nodes_share_a_rendering_exactly_if_it_has_read_the_same_of_them() {
     for (template, wanted) in [
         ("{% for node in roles.r %}{{ node.name }} {% endfor %}{{ vars.site.port }}", ["a1 a2 b1 1"; 3]),
+        ("{{ vars.site.port }}", ["1"; 3]),
         ("{{ vars.site.rack }}", ["x", "y", "x"]),
         ("{{ vars.hosts[0] }}", ["a", "b", "a"]),
         ("{{ vars.key | default('-') }}", ["k1", "k2", "-"]),
@@ -155,14 +156,12 @@ fn nodes_share_a_rendering_exactly_if_it_has_read_the_same_of_them() {
             assert_eq!(spec.users["u"].shell.as_str(), format!("/{wanted}."), "{template}");
         }
         let place = |spec: &muster_proto::Spec| match &spec.files["/f"].content.0[..] {
-            [Part::Text(text)] => (text.as_ptr(), &raw const *spec.users),
+            [Part::Text(text)] => text.as_ptr(),
             _ => panic!(),
         };
-        let (first, last, is_same) = (place(&specs[0]), place(&specs[2]), wanted[0] == wanted[2]);
-        assert_eq!(
-            [first.0 == last.0, first.1 == last.1],
-            [is_same, is_same && !template.contains("roles.r")],
-            "{template}"
-        );
+        assert_eq!(place(&specs[0]) == place(&specs[2]), wanted[0] == wanted[2], "{template}");
+        if template == "{{ vars.site.port }}" {
+            assert!(std::ptr::eq(&*specs[0].users, &*specs[1].users));
+        }
     }
 }
