@@ -89,7 +89,7 @@ impl Scene {
         // Each of these changes what the other nodes must have, so they come before any report.
         scene.cluster.ok("revoke old1")?;
         let mut nodes = Vec::new();
-        for name in stories.iter().map(|(name, _)| *name).chain(["twin1"]) {
+        for name in ["twin1"].into_iter().chain(stories.iter().map(|(name, _)| *name)) {
             let mut node = RawNode::new(&scene.cluster, name)?;
             node.enrol().await?;
             nodes.push(node);
@@ -97,7 +97,8 @@ impl Scene {
         for name in ["far1", "twin1"] {
             assert!(RawNode::new(&scene.cluster, name)?.enrol().await.is_err());
         }
-        for (node, (name, last_steps)) in nodes.iter().zip(stories) {
+        // A node's first update waits until its own address is known, and by then those of earlier ones are too.
+        for (node, (name, last_steps)) in nodes.iter().rev().zip(stories.into_iter().rev()) {
             scene.join(node, name, last_steps).await?;
         }
         Ok(scene)
