@@ -52,6 +52,10 @@ pub fn clocks_are_right(lab: &Lab) -> Result<()> {
 
 pub fn to_ready_without_a_controller(lab: &Lab) -> Result<()> {
     lab.controller().stop()?;
+    // Each serves NFS to the other, and the later one to go down would spend many minutes on a server that is gone.
+    for machine in MACHINES {
+        lab.vm(machine).sudo("systemctl stop muster-agent; systemctl stop home.mount shared.mount")?;
+    }
     let reboot = |machine| {
         let vm = lab.vm(machine);
         vm.reboot()?;
