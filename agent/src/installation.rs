@@ -11,7 +11,7 @@ use crate::{
 };
 
 const INSTANCE_DATA: &str = "/run/cloud-init/instance-data.json";
-const UNIT: &str = "/etc/systemd/system/muster-agent.service";
+const UNIT: &str = muster_proto::Bootstrap::UNIT;
 const ON_SUDOS_PATH: &str = "/usr/sbin/muster-agent";
 
 /// The agent works without any of these, so a failure is only logged.

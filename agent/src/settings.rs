@@ -1,6 +1,6 @@
 //! Finds and checks the bootstrap settings: in a user data file, where cloud-init wrote them, or as last saved.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,14 +12,21 @@ use crate::{host::Host, link, state};
 const MAX_USER_DATA_BYTES: u64 = 16 << 20;
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
+/// The entries of user data's `write_files` that are text, by path.
+pub type WrittenFiles = BTreeMap<String, String>;
+
+pub fn read_user_data(path: &Path) -> Result<(Bootstrap, WrittenFiles)> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_USER_DATA_BYTES).read_to_end(&mut bytes)?;
+        from_user_data(&bytes)
+    };
+    read().with_context(|| format!("user data {}", path.display()))
+}
+
 pub fn load(host: &Host, user_data: Option<&Path>) -> Result<Bootstrap> {
     if let Some(path) = user_data {
-        let read = || {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(MAX_USER_DATA_BYTES).read_to_end(&mut bytes)?;
-            from_user_data(&bytes)
-        };
-        return read().with_context(|| format!("user data {}", path.display()));
+        return Ok(read_user_data(path)?.0);
     }
     let mut damage = None;
     for path in [Bootstrap::PATH, state::SAVED_SETTINGS] {
@@ -38,7 +45,7 @@ pub fn load(host: &Host, user_data: Option<&Path>) -> Result<Bootstrap> {
     bail!("there are no settings in {}: pass what `muster user-data` prints as --user-data FILE", Bootstrap::PATH)
 }
 
-fn from_user_data(bytes: &[u8]) -> Result<Bootstrap> {
+fn from_user_data(bytes: &[u8]) -> Result<(Bootstrap, WrittenFiles)> {
     #[derive(Deserialize)]
     struct CloudConfig {
         #[serde(default)]
@@ -46,6 +53,7 @@ fn from_user_data(bytes: &[u8]) -> Result<Bootstrap> {
     }
     #[derive(Deserialize)]
     struct WrittenFile {
+        #[serde(default)]
         path: String,
         #[serde(default)]
         content: serde_json::Value,
@@ -67,9 +75,10 @@ fn from_user_data(bytes: &[u8]) -> Result<Bootstrap> {
         Some(at) => anyhow!("it is malformed at line {}, column {}", at.line(), at.column()),
         None => anyhow!("it is malformed"),
     })?;
-    let file = config.write_files.iter().find(|file| file.path == Bootstrap::PATH);
-    let json = file.and_then(|file| file.content.as_str());
-    from_json(json.with_context(|| format!("its write_files has no {}", Bootstrap::PATH))?.as_bytes())
+    let files = config.write_files.into_iter().filter_map(|file| Some((file.path, file.content.as_str()?.to_owned())));
+    let files: WrittenFiles = files.collect();
+    let json = files.get(Bootstrap::PATH).with_context(|| format!("its write_files has no {}", Bootstrap::PATH))?;
+    Ok((from_json(json.as_bytes())?, files))
 }
 
 fn from_json(json: &[u8]) -> Result<Bootstrap> {

@@ -10,7 +10,7 @@ fn fuzz_importer(tool: Tool, samples: &[&str]) {
     muster_fuzz::text(samples, |text| {
         // Terraform's `file()` would read this machine's files.
         std::fs::write(&path, text.replace("file", "elif")).unwrap();
-        match import(tool, &path) {
+        match import(tool, std::slice::from_ref(&path)) {
             Ok(imported) => assert!(imported.inventory.contains("version: 1")),
             Err(error) => assert!(is_bad_input(&error), "{error:#}"),
         }

@@ -75,6 +75,10 @@ impl Input {
     }
 }
 
+pub fn names(paths: &[PathBuf]) -> String {
+    muster_inventory::words::list(paths.iter().map(|path| path.display()))
+}
+
 /// Standard input has none.
 pub fn directory_of(path: &Path) -> Option<&Path> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());

@@ -16,7 +16,7 @@ mod names;
 mod settings;
 mod writer;
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use muster_inventory::{Source, bad_input};
@@ -40,19 +40,20 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
-pub fn import(tool: Tool, path: &Path) -> Result<Imported> {
+pub fn import(tool: Tool, paths: &[PathBuf]) -> Result<Imported> {
     let (mut input, mut draft) = (Input::default(), Draft::default());
-    match tool {
-        Tool::Ansible => ansible::import(path, &mut input, &mut draft)?,
-        Tool::AzHop => az_hop::import(path, &mut input, &mut draft)?,
-        Tool::MagicCastle => magic_castle::import(path, &mut input, &mut draft)?,
+    match (tool, paths) {
+        (Tool::Ansible, _) => ansible::import(paths, &mut input, &mut draft)?,
+        (Tool::AzHop, [path]) => az_hop::import(path, &mut input, &mut draft)?,
+        (Tool::MagicCastle, [path]) => magic_castle::import(path, &mut input, &mut draft)?,
+        _ => return Err(bad_input("give one file; only Ansible's inventories can be merged")),
     }
     input.warnings.into_iter().for_each(|warning| draft.note(warning));
     let imported = draft.finish()?;
     let source = Source::new("the result".into(), imported.inventory.clone(), Default::default());
     source.check().map_err(|mut problems| {
         problems.0.truncate(10);
-        bad_input(format!("{} describes what an inventory cannot hold:\n{problems}", path.display()))
+        bad_input(format!("{} describes what an inventory cannot hold:\n{problems}", input::names(paths)))
     })?;
     Ok(imported)
 }

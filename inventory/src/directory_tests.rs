@@ -78,7 +78,7 @@ fn each_bad_value_names_its_cause() {
         (user("uid_from: 7"), "not both"),
         (role("users: {ann: {}}"), "needs `uid`"),
         (role("users: {ann: {uid: 0}}"), "a plain number from 1"),
-        (role("users: {ann: {uid: '{{ 5001 }}'}}"), "a plain number from 1"),
+        (role("users: {ann: {uid: '50{{ 1 }}1'}}"), "a plain number from 1"),
         (role("users: {root: {uid: 5}}"), "leaves root alone"),
         (role("users: {'a b': {uid: 5}}"), "not a local user or group name"),
         (role("users: {'g[1-2]': {uid: 5}}"), "use `uid_from`"),

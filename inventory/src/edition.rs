@@ -12,6 +12,7 @@ pub enum Edition {
     #[default]
     First,
     /// Refuses `pitfalls`, private keys, templates that are not text or print null, and options that sshd rejects.
+    /// Templates behave as Ansible's do, and a single `{{ }}` may give a list or a map.
     Second,
 }
 

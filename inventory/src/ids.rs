@@ -2,7 +2,8 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    sync::Arc,
 };
 
 use crate::{
@@ -47,19 +48,26 @@ impl AccountIds {
     }
 }
 
-/// One node stands for all that have its accounts, since no id is a template. Errors in the accounts are reported elsewhere.
+/// One node stands for all that have its accounts. Errors in the accounts are reported elsewhere.
 fn by_profile(resolver: &Resolver) -> impl Iterator<Item = (&Node, Vec<Id>)> {
-    let mut profiles = HashSet::new();
-    resolver.inventory.nodes.iter().filter(move |node| profiles.insert(account_identities(&node.profile.config))).map(
-        |node| {
-            (
-                node,
-                read_accounts(&RoleReader::new(resolver, Some(node), &RefCell::default()), &node.profile.config)
-                    .ids
-                    .clone(),
-            )
-        },
-    )
+    let (mut closed, mut recent) = (HashSet::new(), VecDeque::new());
+    let variants = resolver.inventory.nodes.iter().flat_map(|node| node.variants().map(move |variant| (node, variant)));
+    variants.filter_map(move |(node, variant)| {
+        let is_open = variant.profile.open_keys.iter().any(|key| matches!(*key, "users" | "groups"));
+        if !is_open && !closed.insert(account_identities(&variant)) {
+            return None;
+        }
+        let findings = RefCell::default();
+        let r = RoleReader::new(resolver, Some(&variant), &findings);
+        let accounts = read_accounts(&r, &r.config(&["users", "groups"]));
+        // Neighbours mostly share them, on each family.
+        if recent.iter().any(|known| Arc::ptr_eq(known, &accounts)) {
+            return None;
+        }
+        recent.truncate(3);
+        recent.push_front(accounts.clone());
+        Some((node, accounts.ids.clone()))
+    })
 }
 
 pub fn check(resolver: &Resolver, findings: &mut Findings) {
@@ -68,11 +76,12 @@ pub fn check(resolver: &Resolver, findings: &mut Findings) {
         let mut faulty = HashSet::new();
         for Id { kind, name, number, at } in ids {
             let (first_number, first_node) = *by_name.entry((kind, name.clone())).or_insert((number, &node.name));
-            let (first_name, line) = by_number.entry((kind, number)).or_insert((name.clone(), at.line));
+            let (first_name, first_at) = by_number.entry((kind, number)).or_insert((name.clone(), at));
             let fault = if first_number != number {
                 format!("{name} has the {kind} {number} on {} and {first_number} on {first_node}", node.name)
             } else if *first_name != name {
-                format!("{name} cannot have the {kind} {number}, which {first_name} has on line {line}")
+                let place = resolver.inventory.file_names.place(*first_at, at);
+                format!("{name} cannot have the {kind} {number}, which {first_name} has {place}")
             } else {
                 continue;
             };

@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use muster_proto::NodeName;
+use muster_proto::{Family, NodeName};
 
 use crate::model::Node;
 
@@ -13,12 +13,19 @@ use crate::model::Node;
 pub struct KnownNodes {
     /// Where nodes with no declared `ip` call from.
     pub addresses: HashMap<NodeName, IpAddr>,
+    /// As each node claims. Asked only of those whose roles have `os`.
+    pub families: HashMap<NodeName, Family>,
     pub revoked: HashSet<NodeName>,
 }
 
 impl KnownNodes {
     pub fn address(&self, node: &Node) -> Option<IpAddr> {
         node.ip.or_else(|| self.addresses.get(&node.name).copied())
+    }
+
+    /// `None` also for a node to which it makes no difference.
+    pub fn family(&self, node: &Node) -> Option<Family> {
+        self.families.get(&node.name).copied().filter(|_| node.differs_by_family())
     }
 
     pub fn is_revoked(&self, node: &Node) -> bool {

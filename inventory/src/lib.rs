@@ -1,4 +1,4 @@
-//! Muster's inventory, in three stages: as typed (`yaml`), checked and merged (`sections`), and resolved to one spec
+//! Muster's inventory, in three stages: as typed (`yaml`, `documents`), checked and merged (`sections`), and resolved to one spec
 //! for each node (`role`, `resolve`). Only `source` does any I/O.
 
 mod bad_input;
@@ -6,8 +6,10 @@ mod check;
 mod computer_name;
 #[cfg(test)]
 mod directory_tests;
+mod documents;
 mod edition;
 mod explain;
+mod file_names;
 #[cfg(test)]
 mod fuzz;
 mod ids;
@@ -33,9 +35,13 @@ mod resolver;
 mod role;
 mod schema;
 mod sections;
+#[cfg(test)]
+mod site_tests;
 mod source;
 pub mod spelling;
 mod template;
+#[cfg(test)]
+mod template_tests;
 #[cfg(test)]
 mod tests;
 pub mod user_data;
@@ -44,11 +50,12 @@ pub mod yaml;
 
 pub use bad_input::{bad_input, is_bad_input};
 pub use computer_name::computer_name;
+pub use documents::decode;
 pub use ids::AccountIds;
 pub use known_nodes::KnownNodes;
 pub use model::{
     Backend, EnrolPolicy, HostKeyPolicy, Inventory, JoinAccount, JoinKind, Joinable, NameFrom, Node, Pool, SecretKind,
-    admits,
+    SecretSource, admits,
 };
 pub use problem::{Findings, Position, Problems};
 pub use public_keys::check_authorized_key;
@@ -57,4 +64,4 @@ pub use resolved::{Access, ExportNeed, Resolved};
 pub use resolver::Resolver;
 pub use schema::json_schema;
 pub use sections::{LONGEST_DOMAIN, can_be_admin};
-pub use source::{Source, decode, read_bounded};
+pub use source::{Source, read_bounded};

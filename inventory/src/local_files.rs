@@ -10,28 +10,44 @@ use bytes::Bytes;
 use muster_proto::{lock, parts::Shared};
 
 use crate::{
+    edition::Edition,
     private_keys,
     problem::Position,
-    template::{Templates, is_template},
+    template::{Loader, Templates},
     yaml::{Style, Value, Yaml},
 };
 
-type Fetch = Box<dyn Fn(&str) -> Result<Fetched, String> + Send + Sync>;
+/// Where they come from: the operator's disk, or a generation.
+pub trait Store: Send + Sync {
+    fn fetch(&self, path: &str) -> Result<Fetched, String>;
+
+    /// The files that lie at most `depth` levels down, relative to `directory`. None if it is no directory.
+    fn list(&self, directory: &str, depth: usize) -> Result<Vec<String>, String>;
+}
 
 pub struct Fetched {
     pub bytes: Vec<u8>,
     pub is_executable: bool,
 }
 
-pub struct LocalFiles {
-    fetch: Fetch,
+type Listing = Result<Arc<[String]>, String>;
+
+#[derive(Clone)]
+pub struct LocalFiles(Arc<Cache>);
+
+struct Cache {
+    store: Box<dyn Store>,
+    edition: Edition,
     fetched: Mutex<BTreeMap<String, Result<Arc<LocalFile>, String>>>,
+    listed: Mutex<BTreeMap<(String, usize), Listing>>,
 }
 
 pub struct LocalFile {
     pub path: String,
     pub bytes: Shared<Bytes>,
     pub is_executable: bool,
+    edition: Edition,
+    loader: Loader,
     form: OnceLock<Form>,
     private_key_at: OnceLock<Option<Position>>,
 }
@@ -46,9 +62,12 @@ pub enum Form {
 }
 
 impl LocalFiles {
-    /// `fetch` gives a file's bytes, or says why it cannot.
-    pub fn new(fetch: impl Fn(&str) -> Result<Fetched, String> + Send + Sync + 'static) -> Self {
-        Self { fetch: Box::new(fetch), fetched: Mutex::default() }
+    /// Also ends a walk through a link that leads back to its own directory.
+    pub const MAX_DEPTH: usize = 32;
+
+    pub fn new(store: impl Store + 'static, edition: Edition) -> Self {
+        let (fetched, listed) = Default::default();
+        Self(Cache { store: Box::new(store), edition, fetched, listed }.into())
     }
 
     pub fn get(&self, path: &str) -> Result<Arc<LocalFile>, String> {
@@ -56,21 +75,63 @@ impl LocalFiles {
             path: path.to_owned(),
             bytes: bytes.into(),
             is_executable,
+            edition: self.0.edition,
+            loader: self.loader(),
             form: OnceLock::new(),
             private_key_at: OnceLock::new(),
         };
-        lock(&self.fetched).entry(path.to_owned()).or_insert_with(|| (self.fetch)(path).map(file).map(Arc::new)).clone()
+        let fetch = || self.0.store.fetch(path).map(file).map(Arc::new);
+        lock(&self.0.fetched).entry(path.to_owned()).or_insert_with(fetch).clone()
+    }
+
+    /// As `Store::list`, in order, and without what editors and git leave. `directory` is empty or ends with `/`.
+    pub fn list(&self, directory: &str, depth: usize) -> Listing {
+        let list = || {
+            let mut paths = self.0.store.list(directory, depth)?;
+            paths.retain(|path| !path.split('/').any(is_left_out));
+            paths.sort();
+            Ok(paths.into())
+        };
+        lock(&self.0.listed).entry((directory.to_owned(), depth)).or_insert_with(list).clone()
+    }
+
+    /// `None` for a path that is no directory, or holds no file.
+    pub fn directory(&self, path: &str) -> Option<Listing> {
+        if path.is_empty() || self.get(path).is_ok() {
+            return None;
+        }
+        let listing = self.list(&format!("{}/", path.trim_end_matches('/')), Self::MAX_DEPTH);
+        (!listing.as_ref().is_ok_and(|paths| paths.is_empty())).then_some(listing)
     }
 
     /// Those that were asked for so far.
     pub fn fetched(&self) -> Vec<Arc<LocalFile>> {
-        lock(&self.fetched).values().flatten().cloned().collect()
+        lock(&self.0.fetched).values().flatten().cloned().collect()
     }
+
+    /// For a template's `include` and `import`.
+    pub fn loader(&self) -> Loader {
+        // Each file holds one, and this holds the files.
+        let cache = Arc::downgrade(&self.0);
+        Arc::new(move |path| {
+            let Some(file) = cache.upgrade().and_then(|cache| Self(cache).get(path).ok()) else { return Ok(None) };
+            if let Some(Position { line, .. }) = file.private_key_at() {
+                return Err(format!("line {line} of {path} holds {}", private_keys::ADVICE));
+            }
+            file.text().map(Some).ok_or_else(|| format!("{path} is not UTF-8 text"))
+        })
+    }
+}
+
+/// For one part of a path.
+pub fn is_left_out(name: &str) -> bool {
+    let is_swap_file = name.starts_with('.') && name.ends_with(".swp");
+    ["", ".", "..", ".git", ".DS_Store"].contains(&name) || name.ends_with('~') || is_swap_file
 }
 
 impl fmt::Debug for LocalFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(lock(&self.fetched).keys()).finish()
+        f.debug_set().entries(lock(&self.0.fetched).keys()).finish()
     }
 }
 
@@ -101,11 +162,10 @@ impl LocalFile {
 
     fn decoded_form(&self) -> Form {
         match self.decode() {
-            (text, None) if !is_template(&text) => Form::Text(text.as_str().into()),
+            (text, None) if !Templates::is_needed_for(&self.path, &text) => Form::Text(text.as_str().into()),
             (text, None) => {
                 let yaml = Yaml { at: Position::START, value: Value::Scalar(text.into(), Style::Block) };
-                let mut templates = Templates::of_file(&self.path);
-                templates.compile_all(&yaml);
+                let templates = Templates::of_file(&self.path, &yaml, self.edition, self.loader.clone());
                 Form::Template(yaml, templates.into())
             }
             (text, Some(flaw)) if !text.contains('\0') && has_whole_tag(&text) => {

@@ -84,6 +84,11 @@ pub fn identity(yaml: Option<&Yaml>) -> usize {
     }
 }
 
+/// Of a key in each of a node's layers that has it. Nodes that agree in these have the same value merged.
+pub fn identities(node: &Node, key: &str) -> Vec<usize> {
+    node.profile.layers.iter().filter_map(|(_, layer)| Some(identity(Some(&layer.as_map()?.get(key)?.value)))).collect()
+}
+
 fn see(node: &Node, input: &Input) -> Seen {
     let path = match input {
         Input::Roles => return Seen::Roles(node.roles().to_vec()),

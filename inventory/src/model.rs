@@ -1,19 +1,27 @@
 //! An inventory that has been read: every name and address valid, every role merged, no template rendered yet.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
 use ipnet::IpNet;
 use muster_proto::{
-    AbsolutePath, DnsName, Endpoint, Host, Line, NodeName, SecretName,
+    AbsolutePath, DnsName, Endpoint, Family, Host, Line, NodeName, SecretName,
     spec::{Admin, Content, Ldap},
 };
 
-use crate::{edition::Edition, local_files::LocalFiles, problem::Position, template::Templates, yaml::Yaml};
+use crate::{
+    edition::Edition,
+    file_names::FileNames,
+    local_files::LocalFiles,
+    problem::Position,
+    template::Templates,
+    yaml::{Map, Yaml},
+};
 
 #[derive(Debug, Clone)]
 pub struct Inventory(pub(crate) Arc<Contents>);
@@ -38,6 +46,8 @@ pub struct Contents {
     /// The node that operators reach the others through.
     pub jump: Option<NodeName>,
     pub secrets: BTreeMap<SecretName, SecretKind>,
+    /// For the secrets that `apply` reads.
+    pub secret_sources: BTreeMap<SecretName, SecretSource>,
     pub directory: Option<DirectorySettings>,
     /// As it was typed, for `plan`.
     pub directory_section: Option<serde_json::Value>,
@@ -45,6 +55,8 @@ pub struct Contents {
     pub nodes: Vec<Node>,
     pub pools: BTreeMap<NodeName, Arc<Pool>>,
     pub(crate) edition: Edition,
+    pub(crate) file_names: FileNames,
+    pub(crate) cloud_config: Option<Yaml>,
     pub(crate) index_by_name: HashMap<NodeName, usize>,
     pub(crate) index_by_address: HashMap<IpAddr, usize>,
     pub(crate) networks: BTreeMap<String, Vec<IpNet>>,
@@ -54,7 +66,7 @@ pub struct Contents {
     /// Content that is no template, by its identity and whether it is in base64. All nodes share it.
     pub(crate) literals: Mutex<HashMap<(usize, bool), Content>>,
     /// Those that some node's `ssh.trust_hosts` may name.
-    pub(crate) trusted_roles: BTreeSet<String>,
+    pub(crate) trusted_roles: OnceLock<BTreeSet<String>>,
     pub(crate) cloud_at: Position,
 }
 
@@ -65,7 +77,7 @@ pub(crate) struct Role {
     pub members: Vec<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Node {
     pub name: NodeName,
     pub prefix: Arc<str>,
@@ -84,11 +96,25 @@ pub(crate) struct Profile {
     pub config: Yaml,
     /// What was merged, lowest first, each with its name.
     pub layers: Vec<(String, Yaml)>,
+    /// The keys of `config` that must be merged again for each node, since a template or a directory gives a part.
+    pub open_keys: Vec<&'static str>,
+    /// The family whose `os` branches are among `layers`.
+    pub family: Option<Family>,
+    /// One for each family, if any of its roles has `os`.
+    pub branches: Vec<Arc<Self>>,
+}
+
+impl Profile {
+    pub fn vars(&self) -> Yaml {
+        self.config.get("vars").cloned().unwrap_or_else(|| Yaml::map(self.config.at, Map::new()))
+    }
 }
 
 #[derive(Debug)]
 pub struct Pool {
     pub name: NodeName,
+    /// A nodeset.
+    pub names: String,
     pub name_from: NameFrom,
     pub min: usize,
     pub max: usize,
@@ -117,6 +143,13 @@ pub enum SecretKind {
     SshKey,
     /// An operator sets it.
     Supplied,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SecretSource {
+    Variable(String),
+    /// Relative to the main file, unless it is absolute.
+    File(String),
 }
 
 #[derive(Debug, Clone)]
@@ -236,6 +269,16 @@ impl Contents {
         }
     }
 
+    /// As it is merged into user data, for `plan`.
+    pub fn cloud_config(&self) -> Option<serde_json::Value> {
+        self.cloud_config.as_ref().map(Yaml::to_json)
+    }
+
+    /// The path of the local file that `yaml` names.
+    pub(crate) fn local_path(&self, yaml: &Yaml, typed: &str) -> String {
+        self.file_names.local_path(yaml.at, typed)
+    }
+
     pub fn role_names(&self) -> impl Iterator<Item = &str> {
         self.roles.keys().map(String::as_str)
     }
@@ -271,7 +314,23 @@ impl Node {
     }
 
     pub fn vars(&self) -> serde_json::Value {
-        self.profile.config.get("vars").map_or_else(|| serde_json::json!({}), Yaml::to_json)
+        self.profile.vars().to_json()
+    }
+
+    /// Whether any of its roles has `os`.
+    pub fn differs_by_family(&self) -> bool {
+        !self.profile.branches.is_empty()
+    }
+
+    /// With that family's branches laid over its roles.
+    pub fn on(&self, family: Family) -> Cow<'_, Self> {
+        let branch = self.profile.branches.iter().find(|branch| branch.family == Some(family));
+        branch.map_or(Cow::Borrowed(self), |branch| Cow::Owned(Self { profile: branch.clone(), ..self.clone() }))
+    }
+
+    /// Itself, or itself on each family.
+    pub(crate) fn variants(&self) -> impl Iterator<Item = Cow<'_, Self>> {
+        Family::ALL.into_iter().take(self.profile.branches.len().max(1)).map(|family| self.on(family))
     }
 }
 

@@ -111,7 +111,7 @@ fn a_text_source_is_a_template_and_any_other_is_taken_as_it_is() {
     for binary in [&b"\0{{\r\n"[..], b"\x89PNG\r\n{{"] {
         assert_eq!(content("", binary).unwrap(), binary);
     }
-    assert!(content("", b"one\n {{ nodes }}").unwrap_err().contains("n1.txt:2:5: "));
+    assert!(content("", b"one\n {{ ndoe }}").unwrap_err().contains("n1.txt:2:5: "));
 
     let with_secret = with_source("{files: {/a: {source: n1.txt}}}", b"{{ secret('key') }}").unwrap();
     assert!(matches!(with_secret.files["/a"].content.0[..], [Part::Secret(_)]));

@@ -4,20 +4,27 @@ use std::{collections::BTreeMap, fmt};
 
 use muster_proto::plain_text;
 
-/// Both count from 1.
+/// Lines and columns count from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
+    /// Its index in `FileNames`. The main file is the first.
+    pub file: usize,
     pub line: usize,
     pub column: usize,
 }
 
 impl Position {
-    pub const START: Self = Self { line: 1, column: 1 };
+    pub const START: Self = Self::new(1, 1);
+
+    /// In the main file.
+    pub const fn new(line: usize, column: usize) -> Self {
+        Self { file: 0, line, column }
+    }
 
     /// Of what follows `before`, which is the start of a file.
     pub fn after(before: &str) -> Self {
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        Self { line: before.matches('\n').count() + 1, column }
+        Self::new(before.matches('\n').count() + 1, column)
     }
 }
 
@@ -31,7 +38,7 @@ pub struct Problem {
     excerpt: String,
 }
 
-/// Every problem of one file, in the file's order.
+/// Every problem of one inventory, in the order of its files and lines.
 #[derive(Debug, serde::Serialize)]
 pub struct Problems(pub Vec<Problem>);
 
@@ -57,14 +64,26 @@ impl Findings {
         self.reported
     }
 
+    /// For findings in one file.
     pub fn into_problems(self, file: &str, text: &str) -> Problems {
-        let lines: Vec<_> = text.lines().collect();
-        let problem = |((at, message), context): ((Position, String), String)| Problem {
-            file: file.to_owned(),
-            line: at.line,
-            column: at.column,
-            message: plain_text(&(message + &context), 600),
-            excerpt: excerpt(lines.get(at.line.saturating_sub(1)).unwrap_or(&""), at.column),
+        self.into_problems_of(|_| (file.to_owned(), text))
+    }
+
+    /// `file` gives the name and the text of each file.
+    pub fn into_problems_of<'a>(self, file: impl Fn(usize) -> (String, &'a str)) -> Problems {
+        let mut files = BTreeMap::new();
+        let problem = |((at, message), context): ((Position, String), String)| {
+            let (name, lines) = files.entry(at.file).or_insert_with(|| {
+                let (name, text) = file(at.file);
+                (name, text.lines().collect::<Vec<_>>())
+            });
+            Problem {
+                file: name.clone(),
+                line: at.line,
+                column: at.column,
+                message: plain_text(&(message + &context), 600),
+                excerpt: excerpt(lines.get(at.line.saturating_sub(1)).unwrap_or(&""), at.column),
+            }
         };
         Problems(self.context_by_problem.into_iter().map(problem).collect())
     }
@@ -85,7 +104,8 @@ impl fmt::Display for Problems {
         for Problem { file, line, column, message, excerpt } in &self.0 {
             write!(f, "{file}:{line}:{column}: {message}\n{excerpt}")?;
         }
-        let file = self.0.first().map_or("the inventory", |problem| &problem.file);
+        let only = self.0.first().map(|problem| &problem.file).filter(|file| self.0.iter().all(|it| it.file == **file));
+        let file = only.map_or("the inventory", String::as_str);
         write!(f, "{file} has {}", crate::words::count(self.0.len(), "error"))
     }
 }

@@ -7,6 +7,7 @@ use muster_proto::Mode;
 
 use crate::{
     edition::Edition,
+    file_names::FileNames,
     keys::Keys,
     problem::{Findings, Position},
     spelling,
@@ -31,9 +32,13 @@ pub trait Read {
         None
     }
 
+    fn refuse_as_map(&self, yaml: &Yaml, of: &str) {
+        self.report(yaml.at, not_a_map(yaml, of));
+    }
+
     fn entries<'y>(&self, yaml: Option<&'y Yaml>, of: &str) -> impl Iterator<Item = (&'y str, Position, &'y Yaml)> {
         if let Some(yaml) = yaml.filter(|yaml| !yaml.is_null() && yaml.as_map().is_none()) {
-            self.report(yaml.at, format!("{of} must be a map, and this is {}", yaml.kind()));
+            self.refuse_as_map(yaml, of);
         }
         yaml.and_then(Yaml::as_map).into_iter().flatten().map(|(key, entry)| (&**key, entry.key_at, &entry.value))
     }
@@ -145,13 +150,25 @@ pub trait Read {
     fn mode(&self, yaml: &Yaml) -> Option<Mode> {
         match &yaml.value {
             // Some tools have already turned 0400 into 256 by now, and others have not.
-            Value::Scalar(text, Style::Bare) if !text.starts_with('0') && text.parse::<u32>().is_ok() => self.fail(
-                yaml.at,
-                format!("the bare number {text} may be octal or decimal; if it is octal, write \"{text}\""),
-            ),
+            Value::Scalar(text, Style::Bare | Style::Given { is_number: true })
+                if !text.starts_with('0') && text.parse::<u32>().is_ok() =>
+            {
+                self.fail(
+                    yaml.at,
+                    format!("the bare number {text} may be octal or decimal; if it is octal, write \"{text}\""),
+                )
+            }
             _ => self.parse(yaml),
         }
     }
+}
+
+pub fn not_a_map(yaml: &Yaml, of: &str) -> String {
+    format!("{of} must be a map, and this is {}", yaml.kind())
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 pub fn parse_duration(text: &str) -> Option<Duration> {
@@ -194,6 +211,7 @@ fn hint_or_list(typed: &str, words: &[&str]) -> String {
 pub struct Literal<'a> {
     pub findings: RefCell<&'a mut Findings>,
     pub edition: Edition,
+    pub file_names: &'a FileNames,
 }
 
 impl Read for Literal<'_> {

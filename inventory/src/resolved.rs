@@ -1,9 +1,9 @@
 //! All that follows from an inventory for one node.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use muster_proto::{
-    AbsolutePath, LocalName, NodeName, Spec,
+    AbsolutePath, Family, LocalName, NodeName, Spec,
     parts::Shared,
     spec::{Group, Upgrade, User},
 };
@@ -11,19 +11,41 @@ use muster_proto::{
 use crate::{
     model::{EnrolPolicy, HostKeyPolicy},
     problem::Position,
+    yaml::Yaml,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Resolved {
     pub spec: Spec,
     pub access: Access,
     pub needs: Vec<ExportNeed>,
     /// Whether a learned address or a revocation can change the spec.
     pub reads_known_nodes: bool,
+    /// The family whose `os` branches it follows, if the node's roles have any.
+    pub family: Option<Family>,
+    /// While the node's family is not known, this one is for Debian, and this is the other. Neither may be sent.
+    pub on_red_hat: Option<Box<Self>>,
+}
+
+/// One key of a node's roles, merged after templates have given their lists and maps.
+#[derive(Debug, Default)]
+pub struct Expanded {
+    pub value: Option<Yaml>,
+    /// The places within it that rest on an address which is not known yet.
+    pub waits: Vec<Waiting>,
+    pub reads_known_nodes: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Waiting {
+    /// From the role's own key down.
+    pub path: Vec<Arc<str>>,
+    pub at: Position,
+    pub node: NodeName,
 }
 
 /// The parts of a role that the controller acts on itself.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Access {
     pub enrol: EnrolPolicy,
     pub host_keys: HostKeyPolicy,

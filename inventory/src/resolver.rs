@@ -6,15 +6,18 @@ use std::{
 };
 
 use ipnet::IpNet;
-use muster_proto::{lock, nodeset, parts::Shared, spec::TrustedHosts};
+use muster_proto::{
+    lock, nodeset,
+    parts::Shared,
+    spec::{Content, TrustedHosts},
+};
 
 use crate::{
     known_nodes::{KnownNodes, RolesWithRevoked},
     memo::{Memo, Reads},
     model::{Inventory, Node, Role},
-    render::{Rendered, Scope, render},
-    resolved::Accounts,
-    template::{Template, TemplateError, Templates},
+    render::{Job, Outcome, Scope},
+    resolved::{Accounts, Expanded},
     yaml::Yaml,
 };
 
@@ -27,9 +30,11 @@ pub struct Resolver {
     pub known_nodes: Arc<KnownNodes>,
     with_revoked: Arc<RolesWithRevoked>,
     /// By the template's name.
-    rendered: Memo<Arc<str>, Result<Rendered, TemplateError>>,
-    /// By the identities of `users` and `groups`.
-    pub(crate) accounts: Memo<[usize; 2], Arc<Accounts>>,
+    texts: Memo<Arc<str>, Outcome<Content>>,
+    data: Memo<Arc<str>, Outcome<Yaml>>,
+    /// By the identities of the key in each layer, as the next.
+    pub(crate) expanded: Memo<(&'static str, Vec<usize>), Arc<Expanded>>,
+    pub(crate) accounts: Memo<Vec<usize>, Arc<Accounts>>,
     groups: Mutex<HashMap<GroupKey, TrustedHosts>>,
 }
 
@@ -42,8 +47,8 @@ impl Resolver {
         };
         let roles = inventory.roles.iter().filter(|_| !known_nodes.revoked.is_empty());
         let with_revoked = Arc::new(roles.filter_map(thin).collect());
-        let (rendered, accounts, groups) = Default::default();
-        Self { inventory, known_nodes, with_revoked, rendered, accounts, groups }
+        let (texts, data, expanded, accounts, groups) = Default::default();
+        Self { inventory, known_nodes, with_revoked, texts, data, expanded, accounts, groups }
     }
 
     /// The roles' nodes that are not revoked, and their addresses. A pool counts as all of its names and its networks,
@@ -69,22 +74,22 @@ impl Resolver {
         lock(&self.groups).entry((roles, networks)).or_insert_with_key(gather).clone()
     }
 
-    pub(crate) fn render(
-        &self,
-        templates: &Templates,
-        template: &Template,
-        yaml: &Yaml,
-        node: &Node,
-    ) -> (Result<Rendered, TemplateError>, Arc<Reads>) {
-        self.rendered.get(template.name.clone(), node, || {
-            let node = self.inventory.index_by_name[&node.name];
-            let (inventory, known_nodes) = (self.inventory.clone(), self.known_nodes.clone());
-            render(
-                templates,
-                template,
-                yaml,
-                Scope { inventory, known_nodes, with_revoked: self.with_revoked.clone(), node },
-            )
-        })
+    pub(crate) fn text(&self, job: Job<'_>, node: &Node) -> (Outcome<Content>, Arc<Reads>) {
+        self.texts.get(job.template.name.clone(), node, || job.text(self.scope(node)))
+    }
+
+    pub(crate) fn data(&self, job: Job<'_>, node: &Node) -> (Outcome<Yaml>, Arc<Reads>) {
+        self.data.get(job.template.name.clone(), node, || job.data(self.scope(node)))
+    }
+
+    fn scope(&self, node: &Node) -> Scope {
+        Scope {
+            inventory: self.inventory.clone(),
+            known_nodes: self.known_nodes.clone(),
+            with_revoked: self.with_revoked.clone(),
+            node: self.inventory.index_by_name[&node.name],
+            profile: node.profile.clone(),
+            is_in_expect: false,
+        }
     }
 }

@@ -13,12 +13,44 @@ pub fn json_schema() -> Value {
     let mut schema = definitions.describe_map(&INVENTORY, false);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["type"] = "object".into();
+    // What a file lacks may be in one that it includes, or in one that includes it.
+    schema["if"] = json!({"required": ["cluster"], "not": {"required": ["include"]}});
+    schema["then"] = requirements(&Shape::Map(&INVENTORY));
     schema["definitions"] = definitions.0.into();
     schema
 }
 
+fn requirements(shape: &Shape) -> Value {
+    match shape {
+        Shape::Map(keys) if keys.of != ROLE.of => {
+            let required: Vec<_> = keys.known.iter().filter(|key| key.is_required).map(|key| key.name).collect();
+            let within = keys.known.iter().map(|key| (key.name.to_owned(), requirements(&key.shape)));
+            let within: Map<_, _> = within.filter(|(_, schema)| *schema != true).collect();
+            if required.is_empty() && within.is_empty() {
+                return true.into();
+            }
+            json!({"required": required, "properties": within})
+        }
+        Shape::ByName(value) if requirements(value) != true => json!({"additionalProperties": requirements(value)}),
+        _ => true.into(),
+    }
+}
+
 fn reference(name: &str) -> Value {
     json!({"$ref": format!("#/definitions/{name}")})
+}
+
+/// In a role, a template may give the map.
+fn map(is_in_role: bool, other_values: Value) -> Value {
+    if is_in_role {
+        return json!({"type": ["object", "null", "string"], "pattern": "\\{\\{", "additionalProperties": other_values});
+    }
+    json!({"type": ["object", "null"], "additionalProperties": other_values})
+}
+
+fn definition_name(keys: &Keys) -> String {
+    let words = keys.of.trim_start_matches("an ").trim_start_matches("a ").replace("'s", "");
+    words.replace('`', "").replace(' ', "_")
 }
 
 fn scalars() -> Map<String, Value> {
@@ -43,13 +75,8 @@ impl Definitions {
         let is_in_role = is_in_role || keys.of == ROLE.of;
         let properties: Map<_, _> =
             keys.known.iter().map(|key| (key.name.to_owned(), self.describe_key(key, is_in_role))).collect();
-        let mut schema = json!({
-            "title": keys.of, "type": ["object", "null"], "additionalProperties": false, "properties": properties,
-        });
-        let required: Vec<_> = keys.known.iter().filter(|key| key.is_required).map(|key| key.name).collect();
-        if !required.is_empty() {
-            schema["required"] = required.into();
-        }
+        let mut schema = map(is_in_role, false.into());
+        (schema["title"], schema["properties"]) = (keys.of.into(), properties.into());
         schema
     }
 
@@ -68,7 +95,8 @@ impl Definitions {
 
     fn describe(&mut self, shape: &Shape, is_in_role: bool) -> Value {
         match shape {
-            Shape::Text => reference("text"),
+            Shape::Text | Shape::LocalPath => reference("text"),
+            Shape::Again(keys) => reference(&definition_name(keys())),
             Shape::Texts => reference("texts"),
             Shape::Flag => reference("flag"),
             Shape::Count => reference("count"),
@@ -79,14 +107,13 @@ impl Definitions {
             Shape::Choice(table) => json!({"enum": table.words()}),
             Shape::Data => json!({"type": ["object", "null"]}),
             Shape::ByName(value) | Shape::ByPath(value) | Shape::ByUnit(value) => {
-                json!({"type": ["object", "null"], "additionalProperties": self.describe(value, is_in_role)})
+                map(is_in_role, self.describe(value, is_in_role))
             }
             Shape::Either(shapes) => {
                 json!({"anyOf": shapes.iter().map(|shape| self.describe(shape, is_in_role)).collect::<Vec<_>>()})
             }
             Shape::Map(keys) => {
-                let words = keys.of.trim_start_matches("an ").trim_start_matches("a ").replace("'s", "");
-                let name = words.replace('`', "").replace(' ', "_");
+                let name = definition_name(keys);
                 let schema = self.describe_map(keys, is_in_role);
                 self.0.insert(name.clone(), schema);
                 reference(&name)

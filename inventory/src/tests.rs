@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use muster_proto::{Spec, StepName};
 
-use crate::{Inventory, KnownNodes, Resolver, Source, source::decode};
+use crate::{Inventory, KnownNodes, Resolver, Source, decode};
 
-const HEAD: &str = "version: 1\ncluster: c\ncontroller: {addresses: [10.0.0.4]}\n";
+pub const HEAD: &str = "version: 1\ncluster: c\ncontroller: {addresses: [10.0.0.4]}\n";
 pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIoTnpO+M9VGz3lqBiaSAdacLTrzCRHRlNnge0Ul823b";
 
 fn source(text: &str) -> Source {
@@ -23,7 +23,7 @@ pub fn errors(body: &str) -> Vec<String> {
     problems.iter().map(|found| format!("{}:{} {}", found.line - 3, found.column, found.message)).collect()
 }
 
-fn spec_knowing(inventory: &Inventory, name: &str, known_nodes: KnownNodes) -> Spec {
+pub fn spec_knowing(inventory: &Inventory, name: &str, known_nodes: KnownNodes) -> Spec {
     Resolver::new(inventory.clone(), Arc::new(known_nodes)).resolve(inventory.node(name).unwrap()).unwrap().spec
 }
 
@@ -31,7 +31,7 @@ pub fn spec(inventory: &Inventory, name: &str) -> Spec {
     spec_knowing(inventory, name, KnownNodes::default())
 }
 
-fn content(spec: &Spec, path: &str) -> String {
+pub fn content(spec: &Spec, path: &str) -> String {
     spec.files[path].content.to_string()
 }
 
@@ -249,19 +249,6 @@ fn a_file_as_people_save_it_gives_the_same_spec() {
     ];
     for form in forms.map(String::into_bytes).into_iter().chain([utf16]) {
         assert_eq!(read(&form), read(clean.as_bytes()), "{}", String::from_utf8_lossy(&form));
-    }
-}
-
-#[test]
-fn every_example_is_valid() {
-    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap();
-    let files: Vec<_> = examples
-        .map(|entry| entry.unwrap().path())
-        .map(|path| if path.is_dir() { path.join("muster.yaml") } else { path })
-        .collect();
-    assert!(!files.is_empty());
-    for file in files {
-        Source::load(&file).unwrap();
     }
 }
 

@@ -20,4 +20,7 @@ impl Bootstrap {
     pub const VERSION: u32 = 1;
     /// The `path` of the entry in user data's `write_files` whose `content` is these settings, as JSON.
     pub const PATH: &str = "/etc/muster/bootstrap.json";
+    /// Other files that user data writes.
+    pub const FIRST_BOOT_KEY: &str = "/etc/muster/first-boot-key";
+    pub const UNIT: &str = "/etc/systemd/system/muster-agent.service";
 }

@@ -20,12 +20,14 @@ macro_rules! stored_as_text {
 }
 
 mod blob;
+pub mod block_markers;
 mod bootstrap;
 mod channel;
 mod codec;
 pub mod compression;
 mod digest;
 mod endpoint;
+mod family;
 #[cfg(test)]
 mod fuzz;
 pub mod in_base64;
@@ -44,10 +46,11 @@ pub use bootstrap::Bootstrap;
 pub use channel::Channel;
 pub use digest::digest;
 pub use endpoint::{Endpoint, Host};
+pub use family::Family;
 pub use mode::Mode;
 pub use names::{
     AbsolutePath, AccountName, ComputerName, DnsName, Invalid, Label, Line, LocalName, ModuleName, NodeName,
-    PackageName, SecretName, SysctlName, UnitName,
+    PackageName, SecretName, Sha256, SysctlName, UnitName,
 };
 pub use redacted::Secret;
 pub use report::Progress;

@@ -74,6 +74,10 @@ validated!(
     /// A path below `/` with no `.`, `..`, empty part, final slash or control character. It may hold spaces.
     AbsolutePath, "a usable path", absolute_path
 );
+validated!(
+    /// 64 hexadecimal digits in lower case.
+    Sha256, "a SHA-256 checksum", sha256
+);
 validated!(SecretName, "a secret's name", secret_name);
 validated!(
     /// A user or a group, local or from a directory. It may hold spaces and capitals.
@@ -231,6 +235,12 @@ fn sysctl_name(text: &str) -> Normalised {
     let is_closed = |part: &str| !part.contains("**") && glob::Pattern::new(part).is_ok();
     require(name.split('.').all(is_closed), "it has `**`, or a `[` is empty or never closed")?;
     Ok(name)
+}
+
+fn sha256(text: &str) -> Normalised {
+    let digits = text.strip_prefix("sha256:").unwrap_or(text);
+    require(digits.len() == 64 && digits.bytes().all(|c| c.is_ascii_hexdigit()), "it must be 64 hexadecimal digits")?;
+    Ok(digits.to_ascii_lowercase())
 }
 
 fn line(text: &str) -> Normalised {

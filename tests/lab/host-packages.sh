@@ -4,7 +4,7 @@ set -euo pipefail
 
 packages=(
   apt-utils e2fsprogs genisoimage iproute2 mmdebstrap openssh-client openssl python3 qemu-system-x86 qemu-utils
-  curl libfaketime libsystemd-dev pkg-config systemd time
+  curl git libfaketime libsystemd-dev pkg-config systemd time tinyproxy-bin
   ldap-utils samba samba-ad-dc samba-ad-provision samba-dsdb-modules samba-vfs-modules winbind
   faketime krb5-user libsasl2-modules-gssapi-mit slapd systemd-container
   ansible-core clustershell createrepo-c gpg gpg-agent rpm

@@ -1,6 +1,7 @@
 //! The guest's own cloud-init judges `muster user-data`. It reads YAML 1.1, where many node names are not strings.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Output};
 
 use anyhow::{Result, ensure};
@@ -36,6 +37,29 @@ fn user_data_with_an_admin_is_accepted() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab: run make test as root"]
+fn the_sites_cloud_config_means_what_it_would_alone() -> Result<()> {
+    let own = r#"{package_update: yes, ntp: {servers: ["007"]}, packages: [[vim, "2:9.0"]], users: [default],
+        runcmd: ["echo 'é: #' \"$x\"", [ls, -l]], write_files: [{path: /a, permissions: '0644', content: "a\n\tb\n"}]}"#;
+    let (guest, dir) = (Guest::prepare()?, tempfile::tempdir()?);
+    let proxy = "roles: {all: {proxy: {url: 'http://squid:3128'}}}";
+    apply(dir.path(), &format!("{INVENTORY}{ADMIN}{proxy}\ncloud_config: {own}"))?;
+    let user_data = muster(dir.path(), &["user-data", "no"])?;
+    let verdict = check_schema(&guest, &user_data)?;
+    ensure!(verdict.status.success(), "{}", printed(&verdict));
+    let merged = load(&guest, &user_data)?;
+    for (key, alone) in load(&guest, own)?.as_object().into_iter().flatten() {
+        let is_kept = match (alone, &merged[key]) {
+            (Value::Array(alone), Value::Array(merged)) => merged.windows(alone.len()).any(|part| part == alone),
+            (alone, merged) => alone == merged,
+        };
+        ensure!(is_kept, "`{key}` is {} and not {alone}", merged[key]);
+    }
+    ensure!(merged["package_update"] == true);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run make test as root"]
 fn an_unquoted_name_would_be_caught() -> Result<()> {
     let guest = Guest::prepare()?;
     let user_data = "#cloud-config\nhostname: no\n";
@@ -45,18 +69,21 @@ fn an_unquoted_name_would_be_caught() -> Result<()> {
     Ok(())
 }
 
-fn every_node_is_accepted(inventory: &str) -> Result<()> {
-    let guest = Guest::prepare()?;
-    let dir = tempfile::tempdir()?;
-    fs::write(dir.path().join("muster.yaml"), inventory)?;
-    let muster = |arguments: &[&str]| {
-        let mut command = Command::new(programs::muster()?);
-        command.current_dir(&dir).env_remove("MUSTER_CONTROLLER").args(["--state", "state"]).args(arguments).text()
-    };
-    muster(&["apply", "muster.yaml", "--create"])?;
+fn muster(dir: &Path, arguments: &[&str]) -> Result<String> {
+    let mut command = Command::new(programs::muster()?);
+    command.current_dir(dir).env_remove("MUSTER_CONTROLLER").args(["--state", "state"]).args(arguments).text()
+}
 
+fn apply(dir: &Path, inventory: &str) -> Result<()> {
+    fs::write(dir.join("muster.yaml"), inventory)?;
+    muster(dir, &["apply", "muster.yaml", "--create"]).map(drop)
+}
+
+fn every_node_is_accepted(inventory: &str) -> Result<()> {
+    let (guest, dir) = (Guest::prepare()?, tempfile::tempdir()?);
+    apply(dir.path(), inventory)?;
     for name in NAMES {
-        let user_data = muster(&["user-data", name])?;
+        let user_data = muster(dir.path(), &["user-data", name])?;
         let verdict = check_schema(&guest, &user_data)?;
         ensure!(verdict.status.success(), "cloud-init refuses the user data of {name}: {}", printed(&verdict));
         let hostname = &load(&guest, &user_data)?["hostname"];

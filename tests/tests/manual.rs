@@ -27,7 +27,9 @@ fn pages() -> Result<Vec<(PathBuf, String)>> {
 
 #[test]
 fn every_example_inventory_passes_check() -> Result<()> {
-    let (cluster, examples, pages) = (Cluster::blank()?, files("examples", "yaml")?, pages()?);
+    let (cluster, mut examples, pages) = (Cluster::blank()?, files("examples", "yaml")?, pages()?);
+    // The others are included by these.
+    examples.retain(|(_, text)| text.contains("\ncluster:"));
     for (path, _) in &examples {
         cluster.command("check")?.arg(path).run()?;
     }
@@ -37,7 +39,7 @@ fn every_example_inventory_passes_check() -> Result<()> {
     for inventory in &whole {
         cluster.command("check -")?.input(inventory)?.run()?;
     }
-    assert!(examples.len() >= 3 && whole.len() >= 2);
+    assert!(examples.len() >= 5 && whole.len() >= 2);
     Ok(())
 }
 

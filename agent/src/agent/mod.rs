@@ -212,6 +212,7 @@ impl Agent {
                 hostname: host.hostname(),
                 received: held,
                 parts,
+                family: host.claimed_family(),
                 known_parts: |_| None,
                 events: sender,
                 patience: Default::default(),

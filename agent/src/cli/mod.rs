@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout and logs to stderr.
 
 mod inspect;
+mod install;
 mod output;
 mod run;
 mod secret;
@@ -39,6 +40,8 @@ struct Arguments {
 enum Command {
     /// Enrol with the controller, apply this node's spec, and keep the machine matching it
     Run(run::Arguments),
+    /// Make this running machine a node, without cloud-init: install the agent as a service, and start it
+    Install(install::Arguments),
     /// Show what a run would change, using the last spec that was received
     Plan,
     /// Show each step's state. Exits 0 only if the node has become ready since it booted
@@ -83,6 +86,7 @@ fn execute(Arguments { root, output, command }: Arguments) -> Result<bool> {
     let host = host(root.as_deref(), &command).map_err(BadInput)?;
     match command {
         Command::Run(arguments) => run::run(host, arguments, output),
+        Command::Install(arguments) => install::install(&host, &arguments, output),
         Command::Plan => inspect::plan(host, output),
         Command::Status => inspect::status(&host, output),
         Command::Facts => inspect::facts(&host, output),
@@ -120,7 +124,7 @@ fn host(root: Option<&Path>, command: &Command) -> Result<Host> {
         return Ok(Host::machine());
     };
     let find = || {
-        if matches!(command, Command::Run(_)) && !root.exists() {
+        if matches!(command, Command::Run(_) | Command::Install(_)) && !root.exists() {
             std::fs::create_dir_all(root)?;
         }
         let real = root.canonicalize()?;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use muster_proto::plain_text;
+use muster_proto::{plain_text, spec::Proxy};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -59,6 +59,10 @@ impl Command {
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.environment.push((name.into(), value.into()));
         self
+    }
+
+    pub fn through(self, proxy: Option<&Proxy>) -> Self {
+        proxy.into_iter().flat_map(Proxy::environment).fold(self, |command, (name, value)| command.env(&name, value))
     }
 
     /// The way to pass a secret: input is never printed.

@@ -1,8 +1,10 @@
 //! The only code that changes the operating system or runs its programs.
 
+pub mod archive;
 pub mod block;
 pub mod clock;
 mod command;
+pub mod download;
 mod entry;
 mod files;
 pub mod homes;
@@ -22,6 +24,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 pub use command::{Command, Output, TimedOut};
 pub use entry::{Access, Entry, Owner};
+pub use files::streams::Found;
+pub use muster_proto::Family;
 use muster_proto::SysctlName;
 
 /// The machine, or a directory that stands in for it. Paths are given as the machine would see them.
@@ -29,12 +33,6 @@ use muster_proto::SysctlName;
 pub struct Host {
     root: PathBuf,
     sandbox: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Family {
-    Debian,
-    RedHat,
 }
 
 impl Host {
@@ -81,6 +79,21 @@ impl Host {
         }
         ensure!(self.has_program("dnf"), "this system is of neither the Debian nor the RHEL family");
         Ok(Family::RedHat)
+    }
+
+    /// The one whose `os` branches it follows. A sandbox goes by its own os-release, or else by this machine's.
+    pub fn claimed_family(&self) -> Option<Family> {
+        let release = "/etc/os-release";
+        if !self.sandbox || !self.exists(release) && self.family().is_ok() {
+            return self.family().ok();
+        }
+        let text = std::fs::read_to_string(self.observed(release)).ok()?;
+        let ids = text.lines().filter_map(|line| line.strip_prefix("ID=").or(line.strip_prefix("ID_LIKE=")));
+        ids.flat_map(|ids| ids.split(['"', '\'', ' '])).find_map(|id| match id {
+            "debian" | "ubuntu" => Some(Family::Debian),
+            "rhel" | "fedora" | "centos" | "rocky" | "almalinux" => Some(Family::RedHat),
+            _ => None,
+        })
     }
 
     pub fn has_selinux(&self) -> bool {

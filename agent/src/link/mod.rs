@@ -18,7 +18,7 @@ use std::{
 pub(crate) use dial::tls_config;
 pub use identity::{Credential, Identity};
 use muster_proto::{
-    Bootstrap, Endpoint,
+    Bootstrap, Endpoint, Family,
     parts::{Blob, Digest, Parts},
     plain_text,
     v1::{Update, Welcome},
@@ -98,6 +98,7 @@ pub struct Link {
     pub identity: Identity,
     pub save: SaveIdentity,
     pub hostname: String,
+    pub family: Option<Family>,
     pub received: watch::Receiver<Received>,
     /// All that have arrived, whether or not the node has accepted them.
     pub parts: Parts,

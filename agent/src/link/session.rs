@@ -114,6 +114,7 @@ impl Link {
         session.send(agent_message::Body::Hello(Hello {
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
             held_parts: Some((&self.parts).into()),
+            family: self.family.map(|family| family.to_string()).unwrap_or_default(),
             generation: held.generation,
             stamp: held.stamp.clone(),
             secret_digests: (held.assignment.iter().flat_map(|held| &held.secrets))

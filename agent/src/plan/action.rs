@@ -15,6 +15,8 @@ pub enum Undo {
     /// No copy is kept of what was there before.
     Remove,
     RemoveBlock,
+    /// The inventory's own block, which its item takes out itself.
+    ByNote,
     Never,
 }
 
@@ -32,6 +34,11 @@ pub enum Action {
         entry: Entry,
         found: Option<Entry>,
         undo: Undo,
+    },
+    /// What was there comes back when the item no longer names the path.
+    Remove {
+        path: String,
+        found: Option<Entry>,
     },
     /// Gives a path up, leaving `entry` there.
     Release {
@@ -60,9 +67,10 @@ impl Action {
     pub fn describe(&self) -> Option<String> {
         Some(match self {
             Self::MakeDirectory { path, access, .. } => format!("make {path} a directory of mode {:04o}", access.mode),
-            Self::Write { path, undo: Undo::RemoveBlock, .. } => format!("edit {path}"),
+            Self::Write { path, undo: Undo::RemoveBlock | Undo::ByNote, .. } => format!("edit {path}"),
             Self::Write { path, found: None, .. } => format!("create {path}"),
             Self::Write { path, .. } => format!("replace {path}"),
+            Self::Remove { path, .. } => format!("remove {path}"),
             Self::Release { entry, found, .. } if entry == found => return None,
             Self::Release { path, entry: None, .. } => format!("remove {path}"),
             Self::Release { path, .. } => format!("put back {path}"),

@@ -1,12 +1,18 @@
 //! Carries a plan out. The ledger hears of each change first, so a crash at any point can be made good.
 
-use std::{collections::BTreeSet, mem, path::Path};
+use std::{
+    collections::BTreeSet,
+    mem,
+    path::Path,
+    sync::{Mutex, MutexGuard},
+};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use muster_proto::{StepName, lock};
 
 use super::{Action, Context, Plan, Undo, block};
 use crate::{
-    engine::{Key, Outcome},
+    engine::{Key, Outcome, Waiting},
     host::Entry,
     state::{Purpose, Snapshot},
 };
@@ -69,7 +75,10 @@ impl<'a> Run<'a> {
         self.before = ledger.snapshot(self.key, Purpose::Untested)?;
         let last_guard = actions.iter().rposition(|action| matches!(action, Action::Guard { .. })).unwrap_or(0);
         for action in &actions[..last_guard] {
-            if let Action::Write { path, found, .. } | Action::Release { path, found, .. } = action {
+            if let Action::Write { path, found, .. }
+            | Action::Release { path, found, .. }
+            | Action::Remove { path, found } = action
+            {
                 self.before.entry(path.clone()).or_insert_with(|| found.clone());
             }
         }
@@ -94,7 +103,14 @@ impl<'a> Run<'a> {
                 host.relabel(&path)
             }
             Action::Prune(path) => ledger.release(&[], &prune(context, [path.as_str()])),
+            Action::Remove { path, found } => {
+                ledger.claim(key, &path, found)?;
+                put(context, &path, None)
+            }
             Action::Write { path, entry, found, undo } => {
+                let _turn = is_edited_by_two(context, &path, undo)
+                    .then(|| take_turn_to_edit(context, &path, &found))
+                    .transpose()?;
                 match undo {
                     Undo::Restore if ledger.read(|records| records.is_shared(&path)) => {
                         ledger.claim(key, &path, found.and_then(block::removed_from))?;
@@ -102,12 +118,15 @@ impl<'a> Run<'a> {
                     Undo::Restore => ledger.claim(key, &path, found)?,
                     Undo::Remove => ledger.claim(key, &path, None)?,
                     Undo::RemoveBlock => ledger.share(key, &path)?,
-                    Undo::Never => {}
+                    Undo::ByNote | Undo::Never => {}
                 }
                 put(context, &path, Some(&entry))
             }
             Action::Release { path, entry, found } => {
                 if entry != found {
+                    let is_shared = ledger.read(|records| records.is_shared(&path));
+                    let is_contested = is_shared && is_edited_by_two(context, &path, Undo::RemoveBlock);
+                    let _turn = is_contested.then(|| take_turn_to_edit(context, &path, &found)).transpose()?;
                     put(context, &path, entry.as_ref())?;
                 }
                 self.released.push(path);
@@ -156,6 +175,20 @@ impl Context {
         }
         Ok(())
     }
+}
+
+/// A step and the inventory may each have a block in one file.
+fn is_edited_by_two(context: &Context, path: &str, undo: Undo) -> bool {
+    let has_note = || context.ledger.read(|records| records.note(&Key::new(StepName::Files, path)).is_some());
+    undo == Undo::ByNote || undo == Undo::RemoveBlock && (context.desired.spec.files.contains_key(path) || has_note())
+}
+
+/// Fails if an edit that was made since the plan would be lost.
+fn take_turn_to_edit(context: &Context, path: &str, planned_from: &Option<Entry>) -> Result<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = lock(&TURN);
+    ensure!(context.host.read(path)? == *planned_from, Waiting::because(format!("{path} changed while it was edited")));
+    Ok(turn)
 }
 
 fn put(Context { host, .. }: &Context, path: &str, entry: Option<&Entry>) -> Result<()> {

@@ -1,9 +1,11 @@
 //! Muster's lines in a file that is someone else's. The rest of the file is kept byte for byte.
 
+use muster_proto::block_markers::{OF_FILES, OF_STEPS};
+
 use crate::host::Entry;
 
-const BEGIN: &[u8] = b"# BEGIN muster: muster-agent undoes edits between here and END";
-const END: &[u8] = b"# END muster";
+const BEGIN: &[u8] = OF_STEPS.begin.as_bytes();
+const END: &[u8] = OF_STEPS.end.as_bytes();
 /// Starts each of the file's own lines that a block has commented out.
 pub const DISPLACED: &str = "#muster# ";
 
@@ -49,11 +51,15 @@ fn restored(mut line: &[u8]) -> &[u8] {
     line
 }
 
-pub(super) fn with_block(mut content: Vec<u8>, text: &str) -> Vec<u8> {
+fn whole_lines(mut content: Vec<u8>) -> Vec<u8> {
     if content.last().is_some_and(|byte| *byte != b'\n') {
         content.push(b'\n');
     }
-    [&content, BEGIN, b"\n", text.as_bytes(), END, b"\n"].concat()
+    content
+}
+
+pub(super) fn with_block(content: Vec<u8>, text: &str) -> Vec<u8> {
+    [&whole_lines(content), BEGIN, b"\n", text.as_bytes(), END, b"\n"].concat()
 }
 
 impl Block<'_> {
@@ -81,6 +87,35 @@ impl Block<'_> {
         }
         bytes
     }
+}
+
+/// The file with these lines as the inventory's own block, or with none. A step may have commented some of them out.
+pub(super) fn with_operators_block(content: &[u8], text: Option<&[u8]>) -> Vec<u8> {
+    let (begin, end) = (OF_FILES.begin.as_bytes(), OF_FILES.end.as_bytes());
+    let mut lines: Vec<_> = content.split_inclusive(|byte| *byte == b'\n').collect();
+    let is = |line: &[u8], marker: &[u8]| line.trim_ascii_end() == marker;
+    let mut found = None;
+    // From the last to the first, as in `split`.
+    let mut limit = lines.len();
+    while let Some(start) = lines[..limit].iter().rposition(|line| is(line, begin)) {
+        let length = lines[start..limit].iter().position(|line| is(line, end));
+        let inner: Vec<_> = lines.drain(start..=start + length.unwrap_or(0)).skip(1).collect();
+        found = Some((start, inner.split_last().map_or(Vec::new(), |(_, inner)| inner.to_vec())));
+        limit = start;
+    }
+    // A step's block at the very end may open a section, as sshd's `Match` does.
+    let last_of_steps =
+        lines.iter().rposition(|line| is(line, BEGIN)).filter(|_| lines.last().is_some_and(|it| is(it, END)));
+    let (place, old) = found.unwrap_or((last_of_steps.unwrap_or(lines.len()), Vec::new()));
+    let part = |lines: &[&[u8]]| {
+        lines.iter().filter(|line| !is(line, end)).flat_map(|line| line.iter().copied()).collect::<Vec<_>>()
+    };
+    let (above, below) = (part(&lines[..place]), part(&lines[place..]));
+    let Some(text) = text else { return [above, below].concat() };
+    let text = whole_lines(text.to_vec());
+    let is_displaced = old.iter().map(|line| restored(line)).eq(text.split_inclusive(|byte| *byte == b'\n'));
+    let text = if is_displaced { old.concat() } else { text };
+    [&whole_lines(above), begin, b"\n", &text, end, b"\n", &below].concat()
 }
 
 /// Nothing, if the block was all that the file held.
@@ -125,7 +160,13 @@ mod tests {
     fn fuzz_blocks() {
         let sample = [b"a\n#muster# b c\n".as_slice(), BEGIN, b"\nold\n", END, b"\r\nb\nlast"].concat();
         let displaced_marker = [DISPLACED.as_bytes(), BEGIN, b"\na\n"].concat();
-        muster_fuzz::bytes(&[&sample, &displaced_marker, b"#muster# #muster# a\n"], |content| {
+        let operators = with_operators_block(&sample, Some(b"b x"));
+        muster_fuzz::bytes(&[&sample, &displaced_marker, &operators, b"#muster# #muster# a\n"], |content| {
+            let own = with_operators_block(content, Some(b"own"));
+            assert_eq!(
+                with_operators_block(&own, Some(b"own")).escape_ascii().to_string(),
+                own.escape_ascii().to_string()
+            );
             let block =
                 Block { text: "new\n", position: Position::Bottom, displaces: &|words| words.first() == Some(&"b") };
             let once = block.put_in(content);

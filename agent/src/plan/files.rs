@@ -58,6 +58,29 @@ impl Plan<'_> {
         self.file(&path, edited, access, Undo::RemoveBlock)
     }
 
+    /// Puts the inventory's own block in a file, or takes it out. A file that is then empty goes if `removes_empty`.
+    pub fn operators_block(&mut self, path: &str, text: Option<&[u8]>, removes_empty: bool) -> Result<()> {
+        let path = self.host.resolve(path)?;
+        let found = self.host.read(&path)?;
+        let (content, access) = match &found {
+            Some(Entry::File { content, access }) => (block::with_operators_block(content, text), *access),
+            Some(Entry::Link { .. }) => bail!("read {path}: it changed while it was read"),
+            None if text.is_none() => return Ok(()),
+            None => (block::with_operators_block(&[], text), Access::root(0o644)),
+        };
+        if content.is_empty() && removes_empty {
+            self.files_changed = true;
+            self.actions.push(Action::Release { path, entry: None, found });
+            return Ok(());
+        }
+        self.file(&path, content, access, Undo::ByNote)
+    }
+
+    pub fn absent(&mut self, path: &str, found: Option<Entry>) {
+        self.keep(path, found.is_some());
+        self.actions.extend(found.is_some().then(|| Action::Remove { path: path.to_owned(), found }));
+    }
+
     pub fn creates(&self, wanted: &str) -> bool {
         self.actions.iter().any(|action| matches!(action, Action::Write { path, found: None, .. } if path == wanted))
     }
@@ -86,7 +109,7 @@ impl Plan<'_> {
     fn is_the_operators(&self, path: &str) -> bool {
         let by_files = |step| step == StepName::Files;
         !by_files(self.key.step)
-            && (self.spec.files.contains_key(path)
+            && (self.spec.owns_file(path)
                 || self.context.ledger.read(|records| records.owner(path).is_some_and(|key| by_files(key.step))))
     }
 

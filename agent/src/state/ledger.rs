@@ -16,7 +16,7 @@ use muster_proto::{StepName, lock};
 use serde::{Deserialize, Serialize};
 
 use self::files::Files;
-use super::{Store, unknown_steps::UnknownSteps};
+use super::{DIRECTORY, Store, unknown_steps::UnknownSteps};
 use crate::{
     engine::Key,
     host::{Access, Entry},
@@ -222,6 +222,16 @@ impl Ledger {
         self.record(path, FileRecord { key: key.clone(), original })?;
         lock(&self.reserved).remove(path);
         Ok(())
+    }
+
+    /// Saves what is about to be overwritten or removed, and is not to come back by itself. It replaces an earlier copy.
+    pub fn keep_copy(&self, path: &str, content: &mut dyn std::io::Read) -> Result<()> {
+        let (host, name) = (&self.store.host, path.rsplit('/').next().unwrap_or_default());
+        let copy = format!("{DIRECTORY}/kept/{}-{:.50}", hashed(path), name);
+        host.make_directory(&format!("{DIRECTORY}/kept"), Access::mode(0o700))?;
+        host.write_stream(&copy, content, Access::mode(0o600), None)?;
+        tracing::info!("kept a copy of {path} as {copy}");
+        host.sync_filesystem(DIRECTORY)
     }
 
     /// Records that `key` is about to put a block of lines in `path`.

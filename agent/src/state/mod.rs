@@ -1,6 +1,7 @@
 //! What the agent keeps on disk. Only root can read it, and every write is atomic and synced.
 
 mod daemon;
+mod downloads;
 mod ledger;
 mod refusal;
 mod snapshots;
@@ -13,6 +14,7 @@ use std::fs::{File, TryLockError};
 
 use anyhow::{Context, Result, bail};
 pub use daemon::Daemon;
+pub use downloads::Installed;
 pub use ledger::Ledger;
 use muster_proto::Bootstrap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

@@ -65,7 +65,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     plan.block(HOSTS, &Block { text: &text, position: Position::Bottom, displaces: &displaces })?;
 
     let address = names.addresses.get(spec.name.as_str()).copied().filter(|address| *address != STAND_IN);
-    if let Some(address) = address.filter(|_| !plan.host.is_sandbox() && !spec.files.contains_key(HOSTS)) {
+    if let Some(address) = address.filter(|_| !plan.host.is_sandbox() && !spec.owns_file(HOSTS)) {
         let name = spec.name.clone();
         plan.check(move |context| require_resolves(&context.host, &name, address));
     }

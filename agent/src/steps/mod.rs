@@ -19,6 +19,7 @@ mod kernel;
 mod mounts;
 mod packages;
 mod program;
+mod proxy;
 mod services;
 mod ssh;
 mod step;
@@ -29,6 +30,7 @@ mod time;
 pub use firewall::{metadata::guard_before_enrolment, watch::watch as watch_firewall};
 pub use graph::{Preview, preview, tasks};
 use muster_proto::StepName;
+pub use packages::upgrade::forgo as forgo_first_boot_upgrade;
 pub use time::clock_key;
 
 use self::{
@@ -45,6 +47,7 @@ fn all() -> impl Iterator<Item = &'static Step> {
         StepName::Ssh => &ssh::STEP,
         StepName::Dns => &dns::STEP,
         StepName::Time => &time::STEP,
+        StepName::Proxy => &proxy::STEP,
         StepName::Accounts => &accounts::STEP,
         StepName::Packages => &packages::STEP,
         StepName::Directory => &directory::STEP,
@@ -66,7 +69,7 @@ fn dependencies(edges: &Edges<'_>, key: &Key) -> Vec<Dependency> {
     use StepName::*;
     let item = key.item.as_str();
     match key.step {
-        Hostname | Hosts | Ssh | Dns | Accounts | Expect => Vec::new(),
+        Hostname | Hosts | Ssh | Dns | Proxy | Accounts | Expect => Vec::new(),
         Time if *key == time::clock_key() => Vec::new(),
         // An installation may swap one time daemon for another.
         Time => vec![after(Dns), after(time::clock_key()), once_tried(Packages)],

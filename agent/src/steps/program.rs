@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, ffi::OsString, path::Path, time::Duration};
 use anyhow::{Result, bail};
 use muster_proto::{Spec, StepName, plain_text, spec::Program};
 
+use super::files;
 use crate::{
     engine::Key,
-    host::{Command, users},
+    host::{Command, Entry, users},
     plan::Context,
     state::Snapshot,
 };
@@ -15,6 +16,8 @@ use crate::{
 /// Above the longest `timeout`.
 pub const PATIENCE: Duration = Duration::from_secs(13 * 3600);
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Starts what stands for a download among files that were read. No link can hold it.
+const DOWNLOADED: &str = "\0";
 const LOGGED_LINES: usize = 20;
 const REPORTED_LINES: usize = 3;
 const LINE_CHARS: usize = 250;
@@ -35,7 +38,17 @@ pub fn files_in<'a>(spec: &'a Spec, program: &Program) -> Vec<&'a str> {
 }
 
 pub fn read_files<'a>(context: &Context, files: impl IntoIterator<Item = &'a str>) -> Result<Snapshot> {
-    files.into_iter().map(|path| Ok((path.to_owned(), context.host.read(path)?))).collect()
+    let read = |path: &str| match context.desired.spec.files.get(path).and_then(|file| file.download.as_ref()) {
+        Some(_) => Ok(Some(Entry::Link { target: format!("{DOWNLOADED}{}", files::installed(context, path)) })),
+        None => context.host.read(path),
+    };
+    files.into_iter().map(|path| Ok((path.to_owned(), read(path)?))).collect()
+}
+
+/// Whether writing back what `read_files` gave would undo Muster's change, and nothing else.
+pub fn can_be_put_back(spec: &Spec, path: &str, earlier: Option<&Entry>) -> bool {
+    let was_download = matches!(earlier, Some(Entry::Link { target }) if target.starts_with(DOWNLOADED));
+    !was_download && !spec.files.get(path).is_some_and(|file| file.block || file.download.is_some())
 }
 
 /// Whatever it leaves running is ended with it. Only the end of its output is kept, with no secret in it.
@@ -51,6 +64,7 @@ pub fn run(context: &Context, key: &Key, program: &Program, environment: BTreeMa
         }
     };
     let command = command.env("PATH", PATH).env("LC_ALL", "C.UTF-8").env("HOME", &user.home).env("USER", account);
+    let command = command.through(context.desired.spec.proxy.as_ref());
     let command = environment.into_iter().fold(command, |command, (name, value)| command.env(&name, value));
     let command = command.deadline(Duration::from_millis(program.timeout_ms)).with_its_children();
     let output = match context.host.output(&command) {

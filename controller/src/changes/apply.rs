@@ -10,10 +10,15 @@ use anyhow::{Result, bail};
 use muster_inventory::{AccountIds, Inventory, Source};
 use muster_proto::{
     NodeName, SecretName, nodeset, plain_text,
-    v1::{ApplyReply, ApplyRequest},
+    v1::{ApplyReply, ApplyRequest, Commit},
 };
 
-use super::{REEXPORT, host_keys::make_host_keys, rollouts, secrets::generate_missing};
+use super::{
+    REEXPORT,
+    host_keys::make_host_keys,
+    rollouts,
+    secrets::{Replacement, generate_missing},
+};
 use crate::{
     audit::{Actor, AuditEvent, EventKind},
     core::{Core, Keys, revocation},
@@ -21,7 +26,7 @@ use crate::{
     model::{GenerationRow, HostKeyRow, NodeRow, RolloutRow, selection::fold},
     queries::{
         proposal,
-        secrets::{exposure, presumed_given, unset_secrets},
+        secrets::{exposure, new_values, presumed_given, unset_secrets},
     },
     rules::{
         apply::{Decision, Proposal, note_on_waves, summary},
@@ -52,36 +57,51 @@ struct Change {
     ids: AccountIds,
     /// Nodes whose `ip` changes, each with the one that it had.
     readdressed: Vec<(NodeName, IpAddr)>,
-    gives_up_secrets: Option<AuditEvent>,
+    secrets: SecretChanges,
+}
+
+/// What an apply does to secrets, whether or not it stores a generation.
+struct SecretChanges {
+    /// From their `env` or `file`.
+    replacements: Vec<Replacement>,
+    gives_up_lost: Option<AuditEvent>,
 }
 
 pub async fn apply(core: &Arc<Core>, actor: Actor, request: ApplyRequest) -> Result<ApplyReply> {
     core.exclusively(|core| async move {
         let proposal = proposal::read(&core, &request).await?;
         let (snapshot, inventory) = (proposal.snapshot.clone(), proposal.inventory());
+        let values = new_values(&core, inventory, &request.secrets).await?;
+        let mut unset_secrets = unset_secrets(&core, inventory).await?;
+        unset_secrets.retain(|name| !values.contains_key(name.as_str()));
         let reply = ApplyReply {
             cluster: inventory.cluster.to_string(),
             generation: snapshot.generation,
             node_count: inventory.nodes.iter().filter(|node| node.pool.is_none()).count().try_into()?,
-            unset_secrets: unset_secrets(&core, inventory).await?,
+            unset_secrets,
             ..ApplyReply::default()
         };
-        let gives_up_secrets = (Allow::NewSecrets.is_in(&request) && snapshot.secrets_in_doubt)
+        let decision = proposal.decide(&request)?;
+        if let Decision::Confirm(unconfirmed) = decision {
+            return Ok(ApplyReply { unconfirmed, ..reply });
+        }
+        let reply = ApplyReply { stored_secrets: values.keys().map(ToString::to_string).collect(), ..reply };
+        let gives_up_lost = (Allow::NewSecrets.is_in(&request) && snapshot.secrets_in_doubt)
             .then(|| actor.event(EventKind::Restore, "", "gave up the secrets that it lost"));
-        let resumes = match proposal.decide(&request)? {
-            Decision::Confirm(unconfirmed) => return Ok(ApplyReply { unconfirmed, ..reply }),
-            Decision::Store { generation, confirmed } => {
-                let reply = ApplyReply { generation, changed: true, ..reply };
-                return store(&core, &actor, &request, proposal, confirmed, gives_up_secrets, reply).await;
-            }
-            Decision::FollowRollout => false,
-            Decision::ResumeRollout => true,
-        };
-        if let Some(event) = gives_up_secrets {
-            core.commit(move |db| Box::pin(give_up_lost_secrets(db, event))).await?;
+        let mut secrets = SecretChanges { replacements: Vec::new(), gives_up_lost };
+        for (name, value) in values {
+            let event = actor.event(EventKind::SecretSet, &name, "with an apply");
+            secrets.replacements.push(Replacement::prepare(&core, event, name, value).await?);
+        }
+        if let Decision::Store { generation, confirmed } = decision {
+            let reply = ApplyReply { generation, changed: true, ..reply };
+            return store(&core, &actor, &request, proposal, confirmed, secrets, reply).await;
+        }
+        if !secrets.replacements.is_empty() || secrets.gives_up_lost.is_some() {
+            core.commit(move |db| Box::pin(secrets.write(db))).await?;
         }
         let Some(rollout) = &snapshot.rollout else { return Ok(reply) };
-        if !resumes {
+        if decision == Decision::FollowRollout {
             return Ok(ApplyReply { rollout: Some(rollout.describe()), ..reply });
         }
         let (rollout, note) = rollouts::resume(&core, &actor, &snapshot, rollout, &request).await?;
@@ -97,7 +117,7 @@ async fn store(
     request: &ApplyRequest,
     proposal: Proposal,
     confirmed: HashSet<String>,
-    gives_up_secrets: Option<AuditEvent>,
+    secrets: SecretChanges,
     mut reply: ApplyReply,
 ) -> Result<ApplyReply> {
     let rollout = rollouts::plan(&core.view, &proposal, request).await?;
@@ -118,6 +138,8 @@ async fn store(
         (Owners::collect(&resolver, inventory.nodes.iter()), Owners::of(&snapshot, &exposed).0)
     });
     orphaned.retain(|name, owner| owner.is_shared && !owners.0.contains_key(name));
+    let event = actor.event(EventKind::Apply, format!("generation {}", reply.generation), summary(request, &reply));
+    let is_hash = |commit: &Commit| commit.id.len() <= 64 && commit.id.bytes().all(|c| c.is_ascii_hexdigit());
     let change = Change {
         generation: GenerationRow {
             number: reply.generation,
@@ -125,8 +147,11 @@ async fn store(
             note: plain_text(&request.note, 200),
             is_partial: false,
             repeats,
+            who: event.actor.clone(),
+            message: plain_text(&request.message, 500),
+            commit: request.commit.clone().filter(is_hash),
         },
-        event: actor.event(EventKind::Apply, format!("generation {}", reply.generation), summary(request, &reply)),
+        event,
         host_keys: make_host_keys(core, &owners, |name, _| leaving.contains(name)).await?,
         sealed_secrets: generate_missing(core, inventory).await?,
         given: presumed_given(core, &snapshot, &exposed).await?,
@@ -138,7 +163,7 @@ async fn store(
         confirmed,
         source,
         rollout,
-        gives_up_secrets,
+        secrets,
     };
     let view = core.view.clone();
     core.commit(move |db| Box::pin(async move { write(db, &view.keys, change).await })).await?;
@@ -187,15 +212,19 @@ async fn write(db: &mut Transaction, keys: &Keys, change: Change) -> Result<()> 
     db.put_account_ids(&change.ids).await?;
     db.add_generation(&change.generation, &change.source).await?;
     db.record(&change.event).await?;
-    if let Some(event) = change.gives_up_secrets {
-        give_up_lost_secrets(db, event).await?;
-    }
+    change.secrets.write(db).await?;
     db.put_rollout(change.rollout.as_ref()).await
 }
 
-async fn give_up_lost_secrets(db: &mut Transaction, event: AuditEvent) -> Result<()> {
-    db.give_up_lost_secrets().await?;
-    db.record(&event).await
+impl SecretChanges {
+    async fn write(self, db: &mut Transaction) -> Result<()> {
+        for replacement in self.replacements {
+            replacement.write(db).await?;
+        }
+        let Some(event) = self.gives_up_lost else { return Ok(()) };
+        db.give_up_lost_secrets().await?;
+        db.record(&event).await
+    }
 }
 
 /// Gives each new node and pool a seed of its own, so that a name which comes back revives no old user data.

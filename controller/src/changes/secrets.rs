@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use muster_inventory::{Inventory, SecretKind, spelling};
-use muster_proto::{SecretName, Spec, plain_text, v1::Outcome};
+use muster_inventory::{Inventory, Resolved, SecretKind, spelling};
+use muster_proto::{NodeName, SecretName, plain_text, v1::Outcome};
 
 use crate::{
     audit::{Actor, AuditEvent, EventKind},
@@ -12,13 +12,11 @@ use crate::{
     failure::bad_input,
     identity::generate,
     model::selection::fold,
-    queries::secrets::{lost_secrets, may_have_lost_value},
-    store::Holding,
+    queries::secrets::{check_value, lost_secrets, may_have_lost_value, stored_value},
+    store::{Holding, Transaction},
     threads::heavy,
     words::secret_not_set,
 };
-
-const MAX_BYTES: usize = 1 << 20;
 
 fn declared(inventory: &Inventory, name: &str) -> Result<(SecretName, SecretKind)> {
     let found = inventory.secrets.get_key_value(name).map(|(name, kind)| (name.clone(), *kind));
@@ -56,15 +54,8 @@ pub async fn set(core: &Arc<Core>, actor: Actor, name: String, value: Vec<u8>) -
             Some(name) => name,
             None => declared(&core.inventory(), &name)?.0,
         };
-        // The directory would take it for a wrong password, and may lock the account.
-        if core.inventory().directory_password() == Some(&name) && value.iter().any(|byte| b"\0\r\n".contains(byte)) {
-            bail!(bad_input(format!("{name} is the directory's password, and must be a single line of UTF-8 text")));
-        }
-        match value.len() {
-            0 => bail!(bad_input(format!("the value for {name} is empty"))),
-            1..=MAX_BYTES => replace_secret(&core, actor.event(EventKind::SecretSet, &name, ""), name, &value).await,
-            _ => bail!(bad_input(format!("the value for {name} is larger than {} MiB", MAX_BYTES >> 20))),
-        }
+        check_value(&core.inventory(), &name, &value)?;
+        replace_secret(&core, actor.event(EventKind::SecretSet, &name, ""), name, &value).await
     })
     .await
 }
@@ -84,45 +75,68 @@ async fn replace_secret(core: &Core, event: AuditEvent, name: SecretName, value:
     let snapshot = core.snapshot();
     snapshot.require_readable()?;
     let is_join_password = snapshot.inventory().join_secret() == Some(&name);
-    let before = core.read().await?.sealed_secret(&name).await?;
-    let before = before.and_then(|sealed| core.keys.open_secret(&name, &sealed).ok());
     // Setting the join password again, even unchanged, is how an operator allows another try with it.
-    if !is_join_password && before.as_deref() == Some(value) {
+    if !is_join_password && stored_value(core, &name).await?.as_deref() == Some(value) {
         // Or a secret could be guessed at, and leave no trace.
         core.record(AuditEvent { detail: "unchanged".into(), ..event }).await?;
         return Ok(Outcome::default());
     }
-    let fingerprint = |value: &[u8]| core.keys.secret_fingerprint(name.as_str(), value);
-    let (old, new) = (before.as_deref().map(fingerprint).transpose()?, fingerprint(value)?);
-    let suspects = match event.kind {
-        EventKind::SecretSet => may_have_lost_value(core, &snapshot, &name, old.is_some()).await?,
-        _ => Vec::new(),
-    };
-    let sealed = core.keys.seal_secret(&name, value)?;
-    let users = heavy(|| {
-        let trusted = snapshot.inventory().nodes.iter().filter(|node| !snapshot.known_nodes().is_revoked(node));
-        let specs = trusted.filter_map(|node| snapshot.resolve_assigned(node).ok());
-        let uses = |spec: &Spec| spec.secrets().contains(&name) || is_join_password && spec.directory.is_some();
-        specs.map(|resolved| resolved.spec).filter(uses).map(|spec| spec.name).collect::<Vec<_>>()
-    });
-    // They have been sent nothing, whether or not their specs still name it.
-    let withheld = core.read().await?.holders(Holding::Lost).await?.remove(name.as_str()).unwrap_or_default();
-    let (stored, raised) = (name.clone(), [&users[..], &withheld].concat());
-    let write = core.commit(move |db| {
-        Box::pin(async move {
-            if let Some(old) = old {
-                db.shelve_exposures(stored.as_str(), &old).await?;
-            }
-            let now = db.now();
-            db.put_secret(&stored, &sealed, now).await?;
-            db.revive_exposures(stored.as_str(), &new).await?;
-            for name in &suspects {
-                db.add_holder(Holding::Exposed, name, &[stored.to_string()].into()).await?;
-            }
-            db.record(&event).await?;
-            db.raise_revisions(&raised).await
-        })
-    });
-    write.await?;
-    Ok(Outcome { nodes: if is_join_password { String::new() } else { fold(&users) }, ..Outcome::default() })
+    let replacement = Replacement::prepare(core, event, name, value).await?;
+    let nodes = if is_join_password { String::new() } else { fold(&replacement.users) };
+    core.commit(move |db| Box::pin(replacement.write(db))).await?;
+    Ok(Outcome { nodes, ..Outcome::default() })
+}
+
+/// A secret's new value, ready to be written.
+pub(super) struct Replacement {
+    name: SecretName,
+    sealed: Vec<u8>,
+    /// Fingerprints.
+    old: Option<String>,
+    new: String,
+    /// Nodes that are no longer trusted, and may know the new value.
+    suspects: Vec<NodeName>,
+    users: Vec<NodeName>,
+    /// They have been sent nothing, whether or not their specs still name it.
+    withheld: Vec<NodeName>,
+    event: AuditEvent,
+}
+
+impl Replacement {
+    pub async fn prepare(core: &Core, event: AuditEvent, name: SecretName, value: &[u8]) -> Result<Self> {
+        let (snapshot, before) = (core.snapshot(), stored_value(core, &name).await?);
+        let is_join_password = snapshot.inventory().join_secret() == Some(&name);
+        let fingerprint = |value: &[u8]| core.keys.secret_fingerprint(name.as_str(), value);
+        let (old, new) = (before.as_deref().map(fingerprint).transpose()?, fingerprint(value)?);
+        let suspects = match event.kind {
+            EventKind::SecretSet => may_have_lost_value(core, &snapshot, &name, old.is_some()).await?,
+            _ => Vec::new(),
+        };
+        let users = heavy(|| {
+            let trusted = snapshot.inventory().nodes.iter().filter(|node| !snapshot.known_nodes().is_revoked(node));
+            let uses =
+                |it: &Resolved| it.spec.secrets().contains(&name) || is_join_password && it.spec.directory.is_some();
+            let resolved = trusted.filter_map(|node| snapshot.resolve_assigned(node).ok());
+            resolved
+                .filter(|it| uses(it) || it.on_red_hat.as_deref().is_some_and(uses))
+                .map(|it| it.spec.name)
+                .collect()
+        });
+        let withheld = core.read().await?.holders(Holding::Lost).await?.remove(name.as_str()).unwrap_or_default();
+        Ok(Self { sealed: core.keys.seal_secret(&name, value)?, name, old, new, suspects, users, withheld, event })
+    }
+
+    pub async fn write(self, db: &mut Transaction) -> Result<()> {
+        let (name, now) = (&self.name, db.now());
+        if let Some(old) = &self.old {
+            db.shelve_exposures(name.as_str(), old).await?;
+        }
+        db.put_secret(name, &self.sealed, now).await?;
+        db.revive_exposures(name.as_str(), &self.new).await?;
+        for suspect in &self.suspects {
+            db.add_holder(Holding::Exposed, suspect, &[name.to_string()].into()).await?;
+        }
+        db.record(&self.event).await?;
+        db.raise_revisions(&[self.users, self.withheld].concat()).await
+    }
 }

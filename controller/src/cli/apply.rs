@@ -10,7 +10,7 @@ use muster_inventory::{Inventory, Source};
 use muster_proto::v1::{ApplyReply, ApplyRequest};
 use serde_json::json;
 
-use super::{Output, Target, changes, waves};
+use super::{Output, Target, changes, git, secret, waves};
 use crate::{
     console, failure::bad_input, maintenance, rules::refusals::Allow, summary::notices::describe_rollout, words::count,
 };
@@ -38,8 +38,17 @@ pub struct How {
     /// Apply only if this is the current generation
     #[arg(long, value_name = "N")]
     pub if_generation: Option<u64>,
+    /// Why this change is made, for `muster history`
+    #[arg(short, long, value_name = "TEXT")]
+    message: Option<String>,
     #[command(flatten)]
     waves: waves::Options,
+}
+
+impl How {
+    fn message(&self) -> String {
+        self.message.clone().unwrap_or_default()
+    }
 }
 
 pub fn check(file: &Path, output: Output) -> Result<()> {
@@ -56,7 +65,7 @@ pub fn check(file: &Path, output: Output) -> Result<()> {
 
 pub async fn run(target: &Target, options: Options, output: Output) -> Result<()> {
     let (request, inventory) = load(&options.file)?;
-    let request = ApplyRequest { if_generation: options.how.if_generation, ..request };
+    let request = ApplyRequest { if_generation: options.how.if_generation, message: options.how.message(), ..request };
     let created = if options.create { create(target, inventory, request.clone()).await? } else { None };
     let reply = if let Some(reply) = created { reply } else { send(target, request, &options.how).await? };
     report(target, &reply, output).await
@@ -64,12 +73,21 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
 
 pub fn load(file: &Path) -> Result<(ApplyRequest, Inventory)> {
     let (source, inventory) = Source::load(file)?;
-    Ok((request(source), inventory))
+    Ok((request(source, &inventory)?, inventory))
 }
 
-pub fn request(Source { name, text, files, executables, .. }: Source) -> ApplyRequest {
-    let executables = Vec::from_iter(executables);
-    ApplyRequest { note: name.clone(), file_name: name, text, files, executables, ..ApplyRequest::default() }
+pub fn request(Source { name, text, files, executables, .. }: Source, inventory: &Inventory) -> Result<ApplyRequest> {
+    let (executables, secrets) = (Vec::from_iter(executables), secret::supplied(&name, inventory)?);
+    let request = ApplyRequest {
+        note: name.clone(),
+        file_name: name,
+        text,
+        files,
+        executables,
+        secrets,
+        ..ApplyRequest::default()
+    };
+    Ok(ApplyRequest { commit: git::commit(&request), ..request })
 }
 
 /// `None` where there is state already.
@@ -100,7 +118,14 @@ pub async fn report(target: &Target, reply: &ApplyReply, output: Output) -> Resu
 
 pub async fn send(target: &Target, request: ApplyRequest, how: &How) -> Result<ApplyReply> {
     let (allow, batch) = (how.allow.iter().map(|allow| allow.word().into()).collect(), how.waves.batch());
-    let mut request = ApplyRequest { remove_any: how.yes, if_generation: how.if_generation, batch, allow, ..request };
+    let mut request = ApplyRequest {
+        remove_any: how.yes,
+        if_generation: how.if_generation,
+        batch,
+        allow,
+        message: how.message(),
+        ..request
+    };
     loop {
         let reply = target.call(async |client| client.apply(request.clone()).await).await?;
         if reply.unconfirmed.is_empty() {
@@ -135,5 +160,5 @@ fn describe(reply: &ApplyReply) -> String {
             text += &format!("  {verb} {nodes}\n");
         }
     }
-    text
+    text + &reply.stored_secrets.iter().map(|name| format!("  stored a new value of {name}\n")).collect::<String>()
 }

@@ -10,7 +10,7 @@ use super::{
     show, ssh, status, terraform, ui, user_data, values::NamedNodes, wait,
 };
 
-/// Sets up a cluster's machines from one inventory file, and keeps them configured.
+/// Sets up a cluster's machines from one inventory, and keeps them configured.
 #[derive(Parser)]
 #[command(
     name = "muster",
@@ -70,15 +70,21 @@ pub enum Command {
     Plan {
         /// The inventory, or - for standard input
         file: PathBuf,
+        /// Exit with status 3 if anything would change
+        #[arg(long)]
+        exit_code: bool,
     },
     /// Store an inventory as the next generation, and push it to the nodes
     Apply(apply::Options),
-    /// List the stored versions of the inventory (generations)
+    /// List the stored versions of the inventory (generations), and who applied each
     History,
     /// Print the inventory of a generation, by default the current one
     Inventory {
         /// A number from `muster history`
         generation: Option<u64>,
+        /// Print one of the files that it includes or names instead
+        #[arg(long, value_name = "PATH")]
+        file: Option<String>,
     },
     /// Apply an earlier generation again
     Rollback {

@@ -9,15 +9,17 @@ use crate::{console, failure::bad_input};
 
 pub async fn list(target: &Target, output: Output) -> Result<()> {
     let history = target.call(async |client| client.get_history(Nothing {}).await).await?;
-    let row = |Generation { generation, applied_at, note, partial, rolled_back }: &Generation| {
+    let row = |Generation { generation, applied_at, note, partial, rolled_back, who, message, commit, uncommitted }: &Generation| {
         let remark = match (partial, rolled_back) {
             (true, _) => " (its waves did not reach every node)",
             (false, true) => " (rolled back)",
             (false, false) => "",
         };
-        [generation.to_string(), applied_at.clone(), format!("{note}{remark}")]
+        let commit = commit.as_ref().map(|id| format!("{id:.12}{}", if *uncommitted { "+changes" } else { "" }));
+        let commit = commit.unwrap_or_default();
+        [generation.to_string(), applied_at.clone(), who.clone(), commit, format!("{note}{remark}"), message.clone()]
     };
-    let heading = ["GENERATION", "APPLIED", "FROM"].map(String::from);
+    let heading = ["GENERATION", "APPLIED", "BY", "COMMIT", "FROM", "MESSAGE"].map(String::from);
     output.result(&history, || console::table([heading].into_iter().chain(history.generations.iter().map(row))))
 }
 
@@ -25,8 +27,13 @@ async fn stored(target: &Target, generation: Option<u64>) -> Result<ApplyRequest
     target.call(async |client| client.get_inventory(GenerationRequest { generation }).await).await
 }
 
-pub async fn inventory(target: &Target, generation: Option<u64>, output: Output) -> Result<()> {
+pub async fn inventory(target: &Target, generation: Option<u64>, file: Option<String>, output: Output) -> Result<()> {
     let ApplyRequest { file_name, text, files, .. } = stored(target, generation).await?;
+    if let Some(path) = file {
+        let unknown =
+            || bad_input(format!("that generation has no {path}; `muster inventory -o json` lists its files"));
+        return console::print(files.get(&path).ok_or_else(unknown)?);
+    }
     output.result(&json!({"file": file_name, "text": text, "files": files.keys().collect::<Vec<_>>()}), || text.clone())
 }
 

@@ -10,6 +10,7 @@ mod doctor;
 mod events;
 mod export;
 mod facts;
+mod git;
 mod history;
 mod import;
 mod init;
@@ -61,6 +62,9 @@ pub fn main() -> ExitCode {
     if let Some(ssh::Ended(status)) = error.downcast_ref() {
         return ExitCode::from(*status);
     }
+    if error.is::<plan::WouldChange>() {
+        return ExitCode::from(3);
+    }
     match error.downcast_ref::<Problems>() {
         Some(problems) => {
             console::note(problems);
@@ -78,9 +82,9 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Init(options) => init::run(&options),
         Command::Check { file } => apply::check(&file, output),
         Command::Apply(options) => apply::run(target, options, output).await,
-        Command::Plan { file } => plan::run(target, &file, output).await,
+        Command::Plan { file, exit_code } => plan::run(target, &file, exit_code, output).await,
         Command::History => history::list(target, output).await,
-        Command::Inventory { generation } => history::inventory(target, generation, output).await,
+        Command::Inventory { generation, file } => history::inventory(target, generation, file, output).await,
         Command::Rollback { generation, how } => history::rollback(target, generation, how, output).await,
         Command::UserData(options) => user_data::run(target, options, output).await,
         Command::Serve(options) => serve::run(target.local("serve")?, options).await,

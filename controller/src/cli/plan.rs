@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, path::Path};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use muster_proto::{
     plain_text,
@@ -14,10 +14,22 @@ use super::{Output, Target, apply};
 
 const LONGEST_LINE: usize = 400;
 
-pub async fn run(target: &Target, file: &Path, output: Output) -> Result<()> {
+#[derive(Debug, thiserror::Error)]
+#[error("the inventory would change the cluster")]
+pub struct WouldChange;
+
+pub async fn run(target: &Target, file: &Path, exit_code: bool, output: Output) -> Result<()> {
     let (request, _) = apply::load(file)?;
     let plan = target.call(async |client| client.plan(request).await).await?;
-    output.result(&plan, || describe(&plan))
+    output.result(&plan, || describe(&plan))?;
+    ensure!(!(exit_code && changes_anything(&plan)), WouldChange);
+    Ok(())
+}
+
+/// A new comment, or a role that no node has, does not count.
+fn changes_anything(plan: &PlanReply) -> bool {
+    let has_names = [&plan.added, &plan.removed, &plan.user_data].iter().any(|names| !names.is_empty());
+    has_names || plan.groups.len() + plan.cluster.len() + plan.secrets.len() + plan.refusals.len() > 0
 }
 
 fn describe(plan: &PlanReply) -> String {
@@ -32,6 +44,7 @@ fn describe(plan: &PlanReply) -> String {
     let section =
         |heading: String, changes: &[Difference]| heading + &changes.iter().map(difference).collect::<String>();
     sections.extend((!plan.cluster.is_empty()).then(|| section("change the cluster\n".into(), &plan.cluster)));
+    sections.extend(plan.secrets.iter().map(|name| format!("store a new value of the secret {name}\n")));
     for group in &plan.groups {
         let example = group.example.as_ref().map(|node| format!(", as shown for {node}")).unwrap_or_default();
         let varied = group.varied.iter().map(|path| format!("  ! {} differs from node to node\n", visible(path)));

@@ -1,9 +1,15 @@
 //! `muster secret`.
 
-use std::io::{self, IsTerminal, Read};
+use std::{
+    env,
+    fs::File,
+    io::{self, IsTerminal, Read},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use muster_inventory::{Inventory, SecretSource};
 use muster_proto::v1::{Named, Nothing, SecretInfo, SecretValue};
 use serde_json::json;
 
@@ -87,9 +93,37 @@ fn read_value(name: &str) -> Result<Vec<u8>> {
     if io::stdin().is_terminal() {
         return Ok(rpassword::prompt_password(format!("Value for {name}: "))?.into());
     }
+    value_from(io::stdin()).context("read standard input")
+}
+
+fn value_from(source: impl Read) -> io::Result<Vec<u8>> {
     let mut value = Vec::new();
-    io::stdin().take(READ_LIMIT).read_to_end(&mut value).context("read standard input")?;
+    source.take(READ_LIMIT).read_to_end(&mut value)?;
     Ok(single_line(&value).map_or_else(|| value.clone(), Into::into))
+}
+
+/// The values of the secrets that have `env` or `file`. CI gives an empty variable for a secret that it withholds.
+pub fn supplied(main_file: &str, inventory: &Inventory) -> Result<Vec<SecretValue>> {
+    let mut values = Vec::new();
+    for (name, source) in &inventory.secret_sources {
+        let (value, place) = match source {
+            SecretSource::Variable(variable) => {
+                (value_from(env::var_os(variable).unwrap_or_default().as_encoded_bytes()), format!("${variable}"))
+            }
+            SecretSource::File(path) => {
+                let path = Path::new(main_file).with_file_name("").join(path);
+                (File::open(&path).and_then(value_from), path.display().to_string())
+            }
+        };
+        match value {
+            Ok(value) if !value.is_empty() => values.push(SecretValue { name: name.to_string(), value }),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(bad_input(format!("read the secret {name} from {place}: {error}")));
+            }
+            _ => console::note(format_args!("{place} is empty or missing, so the secret {name} stays as it is.")),
+        }
+    }
+    Ok(values)
 }
 
 /// The line without what `echo` or an editor put around it. Keys and other files need every byte.

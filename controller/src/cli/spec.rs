@@ -31,5 +31,6 @@ fn origin_row(origin: &Origin, spec: &Value) -> [String; 3] {
         value => plain_text(&value.to_string(), 80),
     };
     let overrides: String = origin.overrides.iter().map(|beneath| format!(", over {beneath}")).collect();
-    [plain_text(&origin.path.join(" "), 200), format!("{} (line {}){overrides}", origin.set_by, origin.line), value]
+    let place = format!("{}, line {}", plain_text(&origin.file, 200), origin.line);
+    [plain_text(&origin.path.join(" "), 200), format!("{} ({place}){overrides}", origin.set_by), value]
 }

@@ -184,7 +184,7 @@ fn inventory_from_environment() -> Result<String> {
 async fn store(target: &Target, create: bool, remove_any: bool) -> Result<()> {
     let (source, inventory) = load(&inventory_from_environment()?)?;
     let allow = env::var("MUSTER_ALLOW").unwrap_or_default().split_terminator(',').map(Into::into).collect();
-    let request = ApplyRequest { remove_any, allow, note: "Terraform".into(), ..apply::request(source) };
+    let request = ApplyRequest { remove_any, allow, note: "Terraform".into(), ..apply::request(source, &inventory)? };
     let created = if create { apply::create(target, inventory, request.clone()).await? } else { None };
     let reply = match created {
         Some(reply) => reply,

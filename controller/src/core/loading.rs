@@ -59,7 +59,8 @@ async fn inventory_of(
         Ok(inventory) => return Ok(ReadInventory { inventory, unreadable: None }),
         Err(problems) => problems,
     };
-    let first = problems.0.first().map(|it| format!("line {}: {}", it.line, it.message)).unwrap_or_default();
+    let first =
+        problems.0.first().map(|it| format!("{}, line {}: {}", it.file, it.line, it.message)).unwrap_or_default();
     let why = format!("this release cannot read the inventory of generation {generation} ({first})");
     Ok(ReadInventory { inventory: remains(&source, cluster, &db.nodes().await?)?, unreadable: Some(why) })
 }

@@ -15,7 +15,7 @@ use crate::{audit::EventKind, identity::NodeKey};
 pub enum Effect {
     /// The audit log has a new event. Every change by an operator is stored with one.
     Event(EventKind),
-    /// The node has a new learned address.
+    /// The node has a new learned address or family.
     Addressed(NodeName),
     /// The key no longer holds the name.
     Released(NodeName, NodeKey),

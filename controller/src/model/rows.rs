@@ -2,7 +2,11 @@
 
 use std::net::IpAddr;
 
-use muster_proto::{NodeName, compression::decompress, v1::Report};
+use muster_proto::{
+    Family, NodeName,
+    compression::decompress,
+    v1::{Commit, Report},
+};
 use prost::Message;
 
 use super::Enrolment;
@@ -29,6 +33,9 @@ pub struct GenerationRow {
     pub is_partial: bool,
     /// The earlier one whose inventory it has.
     pub repeats: Option<u64>,
+    pub who: String,
+    pub message: String,
+    pub commit: Option<Commit>,
 }
 
 /// Where `deploy` is taking, or has taken, the controller.
@@ -48,6 +55,7 @@ pub struct NodeRow {
     pub key_changed_at: i64,
     pub enrolled_at: Option<i64>,
     pub address: Option<IpAddr>,
+    pub family: Option<Family>,
     pub revision: u64,
 }
 
@@ -64,6 +72,7 @@ impl NodeRow {
             key_changed_at: 0,
             enrolled_at: None,
             address: None,
+            family: None,
             revision: 0,
         }
     }

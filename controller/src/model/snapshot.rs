@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use muster_inventory::{Inventory, KnownNodes, Node, Resolved, Resolver, user_data::add_deploy_key};
 use muster_proto::{
-    NodeName, digest,
+    Family, NodeName, digest,
     parts::Blob,
     v1::{Roster, Stamp},
 };
@@ -21,8 +21,8 @@ use super::{ClusterRow, Move, RolloutRow, selection::fold};
 /// Every update carries it.
 const LONGEST_STAMPED_SET: usize = 2000;
 
-/// The marks of specs that were rendered only to judge a report, each with the node's own address.
-type SpecMarks = Mutex<HashMap<NodeName, (Option<IpAddr>, u64)>>;
+/// The marks of specs that were rendered only to judge a report, each with the node's own address and family.
+type SpecMarks = Mutex<HashMap<NodeName, ((Option<IpAddr>, Option<Family>), u64)>>;
 
 pub struct StoredState {
     pub cluster: ClusterRow,
@@ -152,6 +152,7 @@ impl Snapshot {
         let mut resolved = self.resolver.resolve(node)?;
         if self.inventory().hosts_controller(node) {
             add_deploy_key(&mut resolved.spec.admin, &self.deploy_key)?;
+            resolved.on_red_hat.iter_mut().for_each(|other| other.spec.admin = resolved.spec.admin.clone());
         }
         Ok(resolved)
     }

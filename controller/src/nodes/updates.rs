@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
-use muster_inventory::{ExportNeed, Node};
+use muster_inventory::ExportNeed;
 use muster_proto::{
-    NodeName, lock,
+    Family, NodeName, lock,
     parts::{HOST_KEYS, Held, Parts, ROSTER},
     v1::{Hello, Part, Stamp, Update, Wait},
 };
@@ -38,6 +38,7 @@ struct Basis {
     spec_mark: u64,
     stamp: Stamp,
     address: Option<IpAddr>,
+    family: Option<Family>,
     /// Only for a spec that reads what is known of other nodes.
     known_nodes_digest: Option<Vec<u8>>,
     needs: Vec<ExportNeed>,
@@ -55,6 +56,8 @@ pub struct Updates<'a> {
     exports: Watcher,
     basis: Option<Basis>,
     held: Held,
+    /// As the node claims.
+    family: Option<Family>,
     /// It gives the parts that the node holds, should one be needed to make a delta from. That costs no memory, since
     /// the streams all move on to the same snapshot.
     given_from: Option<Arc<Snapshot>>,
@@ -68,7 +71,7 @@ pub struct Updates<'a> {
 
 impl<'a> Updates<'a> {
     pub fn new(nodes: &'a Nodes, caller: &'a Caller, live: &'a Live, hello: Hello) -> Self {
-        let Hello { generation, stamp, held_parts, .. } = hello;
+        let Hello { generation, stamp, held_parts, family, .. } = hello;
         Self {
             nodes,
             caller,
@@ -78,6 +81,7 @@ impl<'a> Updates<'a> {
             basis: None,
             standstill: held_parts.is_none().then(|| Update { generation, stamp, ..Update::default() }.into()),
             held: held_parts.unwrap_or_default().into(),
+            family: Family::named(&family),
             given_from: None,
             sent: None,
             stored_address: None,
@@ -108,7 +112,7 @@ impl<'a> Updates<'a> {
             return Ok((self.sent.replace(update.clone()).as_ref() != Some(&update)).then_some(update));
         }
         // Boxed, so that a stream which waits in line does not hold the room that these need.
-        Box::pin(self.learn_address()).await?;
+        Box::pin(self.learn_of_node()).await?;
         let _turn = self.nodes.update_turns.acquire().await?;
         Box::pin(self.work_out()).await
     }
@@ -178,35 +182,46 @@ impl<'a> Updates<'a> {
         self.basis.as_ref().is_some_and(|basis| {
             basis.generation == snapshot.generation
                 && basis.address.as_ref() == snapshot.known_nodes().addresses.get(self.caller.name())
+                && basis.family.as_ref() == snapshot.known_nodes().families.get(self.caller.name())
                 && basis.known_nodes_digest.as_ref().is_none_or(|digest| *digest == snapshot.known_nodes_digest)
         })
     }
 
-    /// Returns once the snapshot knows where a node with no declared `ip` calls from.
-    async fn learn_address(&mut self) -> Result<()> {
-        let (core, caller) = (&self.nodes.core, self.caller);
-        let knows = |snapshot: &Arc<Snapshot>| {
+    /// Returns once the snapshot knows where a node with no declared `ip` calls from, and the family of one whose roles
+    /// have `os`.
+    async fn learn_of_node(&mut self) -> Result<()> {
+        let (core, caller, claimed) = (&self.nodes.core, self.caller, self.family);
+        // What is still unknown to it.
+        let lacks = |snapshot: &Snapshot| {
             let snapshot = snapshot.for_node(caller.name());
-            let node = snapshot.inventory().node(caller.name().as_str());
-            let is_known =
-                |node: &Node| node.ip.is_some() || snapshot.known_nodes().address(node) == Some(caller.address);
-            snapshot.unreadable.is_some() || node.is_none_or(is_known)
+            let node = snapshot.inventory().node(caller.name().as_str()).filter(|_| snapshot.unreadable.is_none());
+            let known = snapshot.known_nodes();
+            (
+                node.is_some_and(|node| node.ip.is_none() && known.address(node) != Some(caller.address)),
+                node.is_some_and(|node| node.differs_by_family() && claimed.is_some() && known.family(node) != claimed),
+            )
         };
-        if knows(&self.snapshots.borrow()) {
-            return Ok(());
+        loop {
+            let lacking @ (address, family) = lacks(&self.snapshots.borrow());
+            if !address && !family {
+                return Ok(());
+            }
+            let row = authorise(core, caller).await?;
+            if address && row.address != Some(caller.address) || family && row.family != claimed {
+                let caller = caller.clone();
+                let learn = core.commit(move |db| {
+                    Box::pin(async move {
+                        let mut row = held_row(db, &caller.certificate.name, &caller.certificate.key).await?;
+                        row.address = if address { Some(caller.address) } else { row.address };
+                        row.family = if family { claimed } else { row.family };
+                        db.put_node(&row).await
+                    })
+                });
+                Box::pin(learn).await?;
+            }
+            // A new generation may ask for the other meanwhile.
+            self.snapshots.wait_for(|snapshot| lacks(snapshot) != lacking).await?;
         }
-        if authorise(core, caller).await?.address != Some(caller.address) {
-            let Caller { certificate, address } = caller.clone();
-            let learn = core.commit(move |db| {
-                Box::pin(async move {
-                    let mut row = held_row(db, &certificate.name, &certificate.key).await?;
-                    row.address = Some(address);
-                    db.put_node(&row).await
-                })
-            });
-            Box::pin(learn).await?;
-        }
-        Ok(self.snapshots.wait_for(knows).await.map(drop)?)
     }
 
     /// Returns the parts of the assignment, unless the node is to keep what it has.
@@ -220,6 +235,15 @@ impl<'a> Updates<'a> {
             .inventory()
             .node(name.as_str())
             .ok_or_else(|| refusal(format!("{name} is not in the inventory")))?;
+        if node.differs_by_family() && self.family.is_none() {
+            return self
+                .withhold("its roles have `os`, and its system is of neither the Debian nor the RHEL family".into());
+        }
+        if node.differs_by_family() && snapshot.known_nodes().family(node) != self.family {
+            // This generation came after `learn_of_node`, and has woken the stream again.
+            self.basis = None;
+            return Ok(None);
+        }
         let (from, of) = (latest.clone(), name.clone());
         let mut rendered = match aside(move || render(from.for_node(&of), &of)).await? {
             Ok(rendered) => rendered,
@@ -254,6 +278,7 @@ impl<'a> Updates<'a> {
             spec_mark: rendered.spec_mark,
             stamp: built.stamp,
             address: snapshot.known_nodes().addresses.get(name).copied(),
+            family: snapshot.known_nodes().families.get(name).copied(),
             known_nodes_digest: rendered.reads_known_nodes.then(|| snapshot.known_nodes_digest.clone()),
             needs: rendered.needs,
             waits: built.waits,

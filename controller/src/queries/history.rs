@@ -22,6 +22,10 @@ pub async fn history(view: &View) -> Result<History> {
         note: row.note,
         partial: row.is_partial,
         rolled_back: rolled_back.contains(&row.number),
+        who: row.who,
+        message: row.message,
+        uncommitted: row.commit.as_ref().is_some_and(|commit| commit.has_changes),
+        commit: row.commit.map(|commit| commit.id),
     };
     Ok(History { generations: rows.into_iter().map(entry).collect(), previous })
 }
@@ -30,7 +34,15 @@ pub async fn stored_inventory(view: &View, generation: Option<u64>) -> Result<Ap
     let generation = generation.unwrap_or(view.snapshot().generation);
     let Source { name, text, files, executables, .. } = stored_source(view, generation).await?;
     let (executables, stored_as) = (Vec::from_iter(executables), Some(generation));
-    Ok(ApplyRequest { file_name: name, text, files, executables, stored_as, ..ApplyRequest::default() })
+    let commit = view
+        .read()
+        .await?
+        .generations()
+        .await?
+        .into_iter()
+        .find(|row| row.number == generation)
+        .and_then(|row| row.commit);
+    Ok(ApplyRequest { file_name: name, text, files, executables, stored_as, commit, ..ApplyRequest::default() })
 }
 
 pub async fn stored_source(view: &View, generation: u64) -> Result<Source> {

@@ -4,7 +4,10 @@ use anyhow::{Result, bail};
 use muster_inventory::{Inventory, Resolver, Source};
 use muster_proto::v1::{ApplyRequest, PlanReply};
 
-use super::{history::stored_source, secrets::lost_secrets};
+use super::{
+    history::stored_source,
+    secrets::{lost_secrets, new_values},
+};
 use crate::{
     core::View,
     failure::bad_input,
@@ -21,7 +24,9 @@ use crate::{
 pub async fn plan(view: &View, request: ApplyRequest) -> Result<PlanReply> {
     view.require_here()?;
     let proposal = read(view, &request).await?;
-    heavy(|| rules::plan::plan(&proposal, &request))
+    let secrets =
+        new_values(view, proposal.inventory(), &request.secrets).await?.keys().map(ToString::to_string).collect();
+    Ok(PlanReply { secrets, ..heavy(|| rules::plan::plan(&proposal, &request))? })
 }
 
 pub async fn read(view: &View, request: &ApplyRequest) -> Result<Proposal> {

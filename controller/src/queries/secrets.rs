@@ -1,22 +1,25 @@
-//! What is known about secrets, short of their values.
+//! What is known about secrets. No value leaves here for an operator.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use muster_inventory::{Inventory, SecretKind};
 use muster_proto::{
-    NodeName, SecretName,
-    v1::{Exposure, SecretInfo, SecretList},
+    NodeName, SecretName, plain_text,
+    v1::{Exposure, SecretInfo, SecretList, SecretValue},
 };
 
 use crate::{
     core::View,
+    failure::bad_input,
     model::{Snapshot, selection::fold},
     rules::{host_keys::Owners, lost_secrets::LostSecrets},
     store::Holding,
     threads::heavy,
     words,
 };
+
+const MAX_BYTES: usize = 1 << 20;
 
 pub async fn list(view: &View) -> Result<SecretList> {
     let mut db = view.read().await?;
@@ -33,6 +36,41 @@ pub async fn list(view: &View) -> Result<SecretList> {
         }
     };
     Ok(SecretList { secrets: view.inventory().secrets.iter().map(info).collect() })
+}
+
+pub async fn stored_value(view: &View, name: &SecretName) -> Result<Option<Vec<u8>>> {
+    Ok(view.read().await?.sealed_secret(name).await?.and_then(|sealed| view.keys.open_secret(name, &sealed).ok()))
+}
+
+pub fn check_value(inventory: &Inventory, name: &SecretName, value: &[u8]) -> Result<()> {
+    // The directory would take it for a wrong password, and may lock the account.
+    if inventory.directory_password() == Some(name) && value.iter().any(|byte| b"\0\r\n".contains(byte)) {
+        bail!(bad_input(format!("{name} is the directory's password, and must be a single line of UTF-8 text")));
+    }
+    match value.len() {
+        0 => bail!(bad_input(format!("the value for {name} is empty"))),
+        1..=MAX_BYTES => Ok(()),
+        _ => bail!(bad_input(format!("the value for {name} is larger than {} MiB", MAX_BYTES >> 20))),
+    }
+}
+
+/// Those of the values that came with an inventory which differ from the stored ones.
+pub async fn new_values<'a>(
+    view: &View,
+    inventory: &Inventory,
+    sent: &'a [SecretValue],
+) -> Result<BTreeMap<SecretName, &'a [u8]>> {
+    let mut new = BTreeMap::new();
+    for SecretValue { name, value } in sent {
+        let Some((name, _)) = inventory.secret_sources.get_key_value(name.as_str()) else {
+            bail!(bad_input(format!("the inventory gives the secret `{}` no `env` or `file`", plain_text(name, 128))));
+        };
+        check_value(inventory, name, value)?;
+        if stored_value(view, name).await?.as_ref() != Some(value) {
+            new.insert(name.clone(), &value[..]);
+        }
+    }
+    Ok(new)
 }
 
 /// Those that an operator has yet to supply.

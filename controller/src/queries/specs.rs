@@ -21,7 +21,8 @@ pub fn spec(view: &View, name: &str) -> Result<String> {
 pub fn explain_spec(view: &View, name: &str) -> Result<Explanation> {
     view.require_here()?;
     let snapshot = view.snapshot();
-    Ok(Explanation { origins: snapshot.assigned(find_node(snapshot.inventory(), name)?).1.origins() })
+    let (snapshot, node) = snapshot.assigned(find_node(snapshot.inventory(), name)?);
+    Ok(Explanation { origins: snapshot.resolver.origins(node) })
 }
 
 pub async fn facts(view: &View, selection: &Selection) -> Result<FactsReply> {

@@ -104,7 +104,13 @@ pub fn note_on_waves(request: &ApplyRequest, rollout: Option<&RolloutRow>) -> Op
 /// For the audit log.
 pub fn summary(request: &ApplyRequest, reply: &ApplyReply) -> String {
     let allowed = request.allow.join(",");
-    let parts = [("", &request.note), ("added ", &reply.added), ("removed ", &reply.removed), ("allowed ", &allowed)];
+    let parts = [
+        ("", &request.note),
+        ("", &request.message),
+        ("added ", &reply.added),
+        ("removed ", &reply.removed),
+        ("allowed ", &allowed),
+    ];
     let parts = parts.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| format!("{label}{text}"));
     parts.collect::<Vec<_>>().join("; ")
 }

@@ -30,7 +30,16 @@ impl Version<'_> {
     }
 
     fn as_sent(&self) -> Result<Value> {
-        Ok(json!({"spec": serde_json::to_value(&self.resolved.spec)?, "host_keys": self.host_keys()}))
+        let on_red_hat = serde_json::to_value(self.resolved.on_red_hat.as_ref().map(|other| &other.spec))?;
+        Ok(
+            json!({"spec": serde_json::to_value(&self.resolved.spec)?, "rhel": on_red_hat, "host_keys": self.host_keys()}),
+        )
+    }
+
+    /// One, or one for each family.
+    fn specs(&mut self) -> impl Iterator<Item = &mut Spec> {
+        let Resolved { spec, on_red_hat, .. } = &mut self.resolved;
+        [spec].into_iter().chain(on_red_hat.as_mut().map(|other| &mut other.spec))
     }
 }
 
@@ -41,7 +50,15 @@ impl<'a> Comparison<'a> {
         let before =
             given.and_then(|(given, node)| Some(Version { node, resolved: given.resolver.resolve(node).ok()? }));
         let resolved = resolver.resolve(node).map_err(|error| bad_input(format!("{error:#}")))?;
-        Ok(Self { before, after: Version { node, resolved } })
+        let mut this = Self { before, after: Version { node, resolved } };
+        // If either depends on a family that is not known, they are compared on both.
+        let versions = || this.before.iter().chain([&this.after]);
+        if versions().any(|version| version.resolved.on_red_hat.is_some()) {
+            for Version { resolved, .. } in this.before.iter_mut().chain([&mut this.after]) {
+                resolved.on_red_hat = resolved.on_red_hat.take().or_else(|| Some(resolved.clone().into()));
+            }
+        }
+        Ok(this)
     }
 
     /// One for each node that stays.
@@ -57,17 +74,23 @@ impl<'a> Comparison<'a> {
     /// Whether the machine would have anything to do. Roles, variables and enrolment rules do not reach it.
     pub fn changes_machine(&self) -> bool {
         self.before.as_ref().is_none_or(|before| {
-            before.resolved.spec != self.after.resolved.spec || before.host_keys() != self.after.host_keys()
+            let [old, new] = [before, &self.after]
+                .map(|version| (&version.resolved.spec, version.resolved.on_red_hat.as_ref().map(|other| &other.spec)));
+            old != new || before.host_keys() != self.after.host_keys()
         })
     }
 
     /// It differs in the same places, and its size does not grow with the cluster. Long values are stand-ins.
     pub fn abridged(mut self) -> Self {
-        let after = &mut self.after.resolved.spec;
-        after.abridge_with(self.before.as_mut().map(|before| &mut before.resolved.spec));
-        if let Some(before) = &mut self.before {
-            drop_common_users(&mut before.resolved.spec, after);
+        let mut earlier = self.before.iter_mut().flat_map(Version::specs);
+        for after in self.after.specs() {
+            let mut before = earlier.next();
+            after.abridge_with(before.as_deref_mut());
+            if let Some(before) = before {
+                drop_common_users(before, after);
+            }
         }
+        drop(earlier);
         self
     }
 

@@ -221,7 +221,8 @@ impl Diagnosis {
             Remedy::Nothing => return None,
             Remedy::Launch => format!(
                 "Launch a new machine with what `muster user-data {token}` prints. If one is running, \
-                 `journalctl -u muster-agent` there says why it has not enrolled."
+                 `journalctl -u muster-agent` there says why it has not enrolled. If it has no such unit, a later \
+                 part of its user data may have replaced Muster's `write_files` or `runcmd`; put that part in `cloud_config`."
             ),
             Remedy::AllowAddress => {
                 "Correct the node's `ip` or `enrol.allow_from`, and apply. The machine keeps trying.".into()

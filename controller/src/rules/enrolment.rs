@@ -81,6 +81,7 @@ mod tests {
     fn a_pool_gives_names_only_inside_its_networks_and_not_while_paused() {
         let pool = |name_from| Pool {
             name: "p".parse().unwrap(),
+            names: "p[1-2]".into(),
             name_from,
             min: 0,
             max: 2,

@@ -39,6 +39,7 @@ pub fn plan(proposal: &Proposal, request: &ApplyRequest) -> Result<PlanReply> {
         refusals: review.refusals(request),
         user_data: changed_user_data(before, after, nodes),
         groups: group_changes(proposal)?,
+        secrets: Vec::new(),
         cluster: differences(&shown::cluster(before), &shown::cluster(after)),
     })
 }

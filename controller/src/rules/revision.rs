@@ -72,14 +72,14 @@ pub fn lag(snapshot: &Snapshot, node: &Node, own: u64, reported: Revision, is_ex
 }
 
 fn due_spec_mark(snapshot: &Snapshot, node: &Node) -> u64 {
-    let address = snapshot.known_nodes().address(node);
-    if let Some((_, mark)) = lock(&snapshot.spec_marks).get(&node.name).filter(|(known, _)| *known == address) {
+    let own = (snapshot.known_nodes().address(node), snapshot.known_nodes().family(node));
+    if let Some((_, mark)) = lock(&snapshot.spec_marks).get(&node.name).filter(|(known, _)| *known == own) {
         return *mark;
     }
     let resolved = snapshot.resolve_to_send(node).ok();
     let mark =
         resolved.and_then(|it| Some(spec_mark(&Parts::of_spec(it.spec).ok()?, it.reads_known_nodes))).unwrap_or(0);
-    lock(&snapshot.spec_marks).insert(node.name.clone(), (address, mark));
+    lock(&snapshot.spec_marks).insert(node.name.clone(), (own, mark));
     mark
 }
 

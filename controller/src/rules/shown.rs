@@ -1,21 +1,65 @@
 //! Configuration as operators read it: JSON with the inventory's keys, and each secret's name in place of its value.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use muster_inventory::{Inventory, Node, Resolved};
-use muster_proto::spec::{Content, Part};
+use muster_proto::{
+    Family,
+    spec::{Content, Part},
+};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::words;
 
-pub fn spec(node: &Node, Resolved { spec, access, .. }: &Resolved) -> Result<Value> {
+/// While the node's family is not known, what only one family would get stands under `os`.
+pub fn spec(node: &Node, resolved: &Resolved) -> Result<Value> {
+    let mut shown = one_spec(node, resolved)?;
+    if let Some(other) = &resolved.on_red_hat {
+        let [debian, red_hat] = take_differences(&mut shown, one_spec(node, other)?);
+        let branches = Family::ALL.into_iter().zip([debian, red_hat]).filter(|(_, branch)| !branch.is_null());
+        let branches: Map<_, _> = branches.map(|(family, branch)| (family.to_string(), branch)).collect();
+        shown.as_object_mut().filter(|_| !branches.is_empty()).map(|keys| keys.insert("os".into(), branches.into()));
+    }
+    Ok(shown)
+}
+
+/// Leaves in `common` what both have, and returns the rest of each.
+fn take_differences(common: &mut Value, other: Value) -> [Value; 2] {
+    match (common, other) {
+        (common, other) if *common == other => Default::default(),
+        (Value::Object(common), Value::Object(mut other)) => {
+            let mut rests = [Value::Null, Value::Null];
+            for key in common.keys().chain(other.keys()).cloned().collect::<BTreeSet<_>>() {
+                let theirs = other.remove(&key).unwrap_or_default();
+                let parts = take_differences(common.entry(&key).or_insert(Value::Null), theirs);
+                if parts.iter().any(|part| !part.is_null()) && common[&key].is_null() {
+                    common.remove(&key);
+                }
+                rests
+                    .iter_mut()
+                    .zip(parts)
+                    .filter(|(_, part)| !part.is_null())
+                    .for_each(|(rest, part)| rest[&key] = part);
+            }
+            rests
+        }
+        (common, other) => [common.take(), other],
+    }
+}
+
+fn one_spec(node: &Node, Resolved { spec, access, family, .. }: &Resolved) -> Result<Value> {
     let mut shown = serde_json::to_value(spec)?;
     show_content(&mut shown);
-    for (path, file) in spec.files.iter().filter(|(_, file)| file.content.0.is_empty()) {
-        let has_content = file.link.is_none() && !file.directory;
-        shown["files"][path.as_str()]["content"] = has_content.then_some("").into();
+    for (path, file) in &spec.files {
+        let Some(keys) = shown["files"][path.as_str()].as_object_mut() else { continue };
+        let is_plain = file.link.is_none() && !file.directory && !file.absent && file.download.is_none();
+        let content = keys.remove("content").filter(|_| !file.content.0.is_empty()).unwrap_or_else(|| "".into());
+        keys.extend(is_plain.then(|| (if file.block { "block" } else { "content" }.into(), content)));
+        if let Some(Value::Object(download)) = keys.remove("download") {
+            keys.extend(download.into_iter().filter(|(_, value)| *value != false && *value != 0));
+        }
     }
     for (name, hook) in &spec.hooks {
         for (variable, _) in hook.env.iter().filter(|(_, value)| value.0.is_empty()) {
@@ -43,7 +87,7 @@ pub fn spec(node: &Node, Resolved { spec, access, .. }: &Resolved) -> Result<Val
     shown["ip"] = json!(spec.ip);
     shown["prefix"] = (*node.prefix).into();
     shown["public_ip"] = json!(node.public_ip);
-    shown["vars"] = node.vars();
+    shown["vars"] = family.map_or_else(|| node.vars(), |family| node.on(family).vars());
     Ok(shown)
 }
 
@@ -89,6 +133,7 @@ pub fn cluster(inventory: &Inventory) -> Value {
     let mut shown = json!({
         "admin": {"jump": inventory.jump},
         "cloud": inventory.cloud.name,
+        "cloud_config": inventory.cloud_config(),
         "controller": {"allow_from": inventory.controller_allow_from},
         "directory": inventory.directory_section,
         "secrets": secrets,

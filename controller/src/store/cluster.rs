@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use muster_inventory::Source;
-use muster_proto::{NodeName, v1::Stamp};
+use muster_proto::{
+    NodeName,
+    v1::{Commit, Stamp},
+};
 
 use super::{
     Db, Transaction,
@@ -28,7 +31,9 @@ impl FromRow for ClusterRow {
 impl FromRow for GenerationRow {
     fn read(row: &mut Row) -> Result<Self> {
         let ((number, applied_at, note), (is_partial, repeats)) = row.take()?;
-        Ok(Self { number, applied_at, note, is_partial, repeats })
+        let ((who, message), (id, has_changes)): (_, (Option<String>, _)) = row.take()?;
+        let commit = id.map(|id| Commit { id, has_changes });
+        Ok(Self { number, applied_at, note, is_partial, repeats, who, message, commit })
     }
 }
 
@@ -41,7 +46,8 @@ impl Db {
 
     /// Oldest first.
     pub async fn generations(&mut self) -> Result<Vec<GenerationRow>> {
-        let select = "SELECT number, applied_at, note, is_partial, repeats FROM generations ORDER BY number";
+        let select = "SELECT number, applied_at, note, is_partial, repeats, who, message, commit_id, is_uncommitted
+             FROM generations ORDER BY number";
         self.all(select, values![]).await
     }
 
@@ -66,11 +72,14 @@ impl Transaction {
 
     /// Makes it the current generation, which also ends a pause.
     pub async fn add_generation(&mut self, generation: &GenerationRow, source: &Source) -> Result<()> {
-        let GenerationRow { number, applied_at, note, is_partial, repeats } = generation;
+        let GenerationRow { number, applied_at, note, is_partial, repeats, who, message, commit } = generation;
+        let (id, has_changes) = (commit.as_ref().map(|it| &it.id), commit.as_ref().is_some_and(|it| it.has_changes));
         let source = self.put_files(*number, source).await?;
-        let insert = "INSERT INTO generations (number, applied_at, source, note, is_partial, repeats)
-             VALUES ($1, $2, $3, $4, $5, $6)";
-        self.run(insert, values![number, applied_at, source, note, is_partial, repeats]).await?;
+        let insert = "INSERT INTO generations (number, applied_at, source, note, is_partial, repeats, who, message,
+                 commit_id, is_uncommitted)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        self.run(insert, values![number, applied_at, source, note, is_partial, repeats, who, message, id, has_changes])
+            .await?;
         self.run("UPDATE cluster SET generation = $1, paused = 0", values![number]).await
     }
 

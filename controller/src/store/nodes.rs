@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use muster_inventory::KnownNodes;
-use muster_proto::NodeName;
+use muster_proto::{Family, NodeName};
 
 use super::{
     Db, Transaction,
@@ -27,7 +27,8 @@ impl FromRow for NodeRow {
         let (key_changed_at, enrolled_at, revoked_at) = row.take()?;
         let address = row.take::<Option<String>>()?.map(|address| address.parse()).transpose()?;
         let enrolment = Enrolment { armed_at, key, revoked_at };
-        Ok(Self { name, pool, position, seed, enrolment, key_changed_at, enrolled_at, address, revision: row.take()? })
+        let (family, revision) = (row.take::<Option<String>>()?.and_then(|word| Family::named(&word)), row.take()?);
+        Ok(Self { name, pool, position, seed, enrolment, key_changed_at, enrolled_at, address, family, revision })
     }
 }
 
@@ -35,7 +36,7 @@ macro_rules! select_nodes {
     ($rest:literal) => {
         concat!(
             "SELECT name, pool, position, seed, armed_at, public_key, key_changed_at, enrolled_at,
-                 revoked_at, address, revision
+                 revoked_at, address, family, revision
              FROM nodes ",
             $rest
         )
@@ -74,10 +75,13 @@ impl Db {
     }
 
     pub async fn known_nodes(&mut self) -> Result<KnownNodes> {
-        let select = "SELECT name, address, revoked_at FROM nodes WHERE address IS NOT NULL OR revoked_at IS NOT NULL";
-        let rows: Vec<(NodeName, Option<String>, Option<i64>)> = self.all(select, values![]).await?;
+        let select = "SELECT name, address, family, revoked_at FROM nodes
+             WHERE address IS NOT NULL OR family IS NOT NULL OR revoked_at IS NOT NULL";
+        type Word = Option<String>;
+        let rows: Vec<((NodeName, Word), (Word, Option<i64>))> = self.all(select, values![]).await?;
         let mut known_nodes = KnownNodes::default();
-        for (name, address, revoked_at) in rows {
+        for ((name, address), (family, revoked_at)) in rows {
+            known_nodes.families.extend(family.and_then(|word| Some((name.clone(), Family::named(&word)?))));
             known_nodes.revoked.extend(revoked_at.map(|_| name.clone()));
             known_nodes
                 .addresses
@@ -101,18 +105,19 @@ impl Db {
 impl Transaction {
     /// Inserts the row, or replaces the one of its name. Read it in the same write.
     pub async fn put_node(&mut self, node: &NodeRow) -> Result<()> {
-        let NodeRow { name, pool, position, seed, enrolment, key_changed_at, enrolled_at, address, revision } = node;
+        let NodeRow { name, pool, position, seed, enrolment, key_changed_at, enrolled_at, address, family, revision } =
+            node;
         let (Enrolment { armed_at, key, revoked_at }, address) =
             (enrolment, address.map(|address| address.to_string()));
-        if address.is_some() {
+        if address.is_some() || family.is_some() {
             self.cause(Effect::Addressed(name.clone()));
         }
         self.run(
             "INSERT INTO nodes (name, pool, position, seed, armed_at, public_key, key_changed_at, enrolled_at, revoked_at,
-                 address, revision)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+                 address, revision, family)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
              ON CONFLICT (name) DO UPDATE SET pool = $2, position = $3, seed = $4, armed_at = $5, public_key = $6,
-                 key_changed_at = $7, enrolled_at = $8, revoked_at = $9, address = $10, revision = $11",
+                 key_changed_at = $7, enrolled_at = $8, revoked_at = $9, address = $10, revision = $11, family = $12",
             values![
                 name,
                 pool,
@@ -124,7 +129,8 @@ impl Transaction {
                 enrolled_at,
                 revoked_at,
                 address,
-                revision
+                revision,
+                family.map(Family::word)
             ],
         )
         .await
@@ -154,7 +160,7 @@ impl Transaction {
             }
         }
         row.key_changed_at = time;
-        row.address = None;
+        (row.address, row.family) = (None, None);
         Ok(key)
     }
 

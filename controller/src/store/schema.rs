@@ -4,8 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::{Db, value::values};
 
-const MIGRATIONS: [&str; 3] =
-    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
+];
 
 #[derive(Debug, thiserror::Error)]
 #[error("its schema is version {}, and this Muster reads up to {}; upgrade Muster", .0, MIGRATIONS.len())]

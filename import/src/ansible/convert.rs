@@ -111,10 +111,10 @@ pub fn convert(model: &Model, lineages: &[Lineage], draft: &mut Draft) -> Result
 
 /// One of a host's variables, without gathering them all.
 fn lookup<'a>(model: &'a Model, host: &'a Host, lineage: &[GroupId], names: [&str; 2]) -> Option<&'a Value> {
-    let groups = || lineage.iter().rev().map(|group| &model.groups[*group]);
+    let groups = model.group_layers(lineage);
     names.into_iter().find_map(|name| {
         let own = host.layers.iter().rev().map(|layer| &layer.vars);
-        own.chain(groups().map(|it| &it.file_vars)).chain(groups().map(|it| &it.vars)).find_map(|vars| vars.get(name))
+        own.chain(groups.iter().rev().copied()).find_map(|vars| vars.get(name))
     })
 }
 
@@ -127,8 +127,8 @@ impl Converter<'_> {
         taken.claim("_meta");
         for (id, (name, group)) in groups.iter().enumerate() {
             let mut vars = group.vars.clone();
-            vars.retain(|key, _| !groups[ALL].file_vars.contains_key(key));
-            vars.extend(group.file_vars.clone());
+            vars.retain(|key, _| !groups[ALL].file_vars.iter().any(|vars| vars.contains_key(key)));
+            vars.extend(group.file_vars.iter().flat_map(Clone::clone));
             self.passwords.take_from(&mut vars, &format!("the group {name}"));
             let mut body = self.body(vars);
             prune(&mut body);

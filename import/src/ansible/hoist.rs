@@ -13,8 +13,12 @@ pub fn shared_values(model: &mut Model, lineages: &[Lineage]) {
     largest_first.sort_by_key(|(_, hosts)| Reverse(hosts.len()));
 
     // A value that moved to a group could lose to one that another group has already.
-    let contested: HashSet<_> =
-        model.groups.values().flat_map(|group| group.vars.keys().chain(group.file_vars.keys())).cloned().collect();
+    let contested: HashSet<_> = model
+        .groups
+        .values()
+        .flat_map(|group| group.vars.keys().chain(group.file_vars.iter().flat_map(Vars::keys)))
+        .cloned()
+        .collect();
     let mut own: Vec<_> = model.hosts.values().map(Host::own_vars).collect();
     for (group, hosts) in largest_first.into_iter().filter(|(group, _)| *group != UNGROUPED) {
         let is_shared = |(key, value): &(&String, &_)| {

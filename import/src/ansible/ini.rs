@@ -32,7 +32,7 @@ pub fn read(file: &File, model: &mut Model, input: &mut Input) -> Result<()> {
     input.count_values(values).map_err(|why| file.error(Position::START, why))?;
     let mut reader = Reader { model, input, group: UNGROUPED, section: Section::Hosts, undeclared: IndexMap::new() };
     for (index, line) in file.text.lines().map(str::trim).enumerate() {
-        let at = Position { line: index + 1, column: 1 };
+        let at = Position::new(index + 1, 1);
         if !line.is_empty() && !line.starts_with(['#', ';']) {
             reader.line(line, at).map_err(|why| file.error(at, why))?;
         }

@@ -14,7 +14,7 @@ mod structured;
 mod values;
 mod vars_files;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use muster_inventory::{Position, bad_input};
@@ -30,22 +30,24 @@ const YAML_EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
 const IGNORED_EXTENSIONS: [&str; 11] = ["pyc", "pyo", "swp", "bak", "rpm", "md", "txt", "rst", "orig", "cfg", "retry"];
 const IGNORED_NAMES: [&str; 3] = ["group_vars", "host_vars", "vars_plugins"];
 
-pub fn import(path: &Path, input: &mut Input, draft: &mut Draft) -> Result<()> {
-    let mut model = Model::default();
-    let sources = vars_files::files_below(path, |path| {
+pub fn import(paths: &[PathBuf], input: &mut Input, draft: &mut Draft) -> Result<()> {
+    let (mut model, names) = (Model::default(), input::names(paths));
+    let is_read = |path: &Path| {
         !IGNORED_NAMES.contains(&input::file_name(path)) && !IGNORED_EXTENSIONS.contains(&input::extension(path))
-    })?;
-    for source in sources {
-        read(&source, &mut model, input, draft)?;
+    };
+    for path in paths {
+        for source in vars_files::files_below(path, is_read)? {
+            read(&source, &mut model, input, draft)?;
+        }
     }
     if model.hosts.is_empty() {
-        return Err(bad_input(format!("{} lists no hosts", path.display())));
+        return Err(bad_input(format!("{names} lists no hosts")));
     }
-    model.settle().map_err(|why| bad_input(format!("{}: {why}", path.display())))?;
-    if let Some(directory) = if path.is_dir() { Some(path) } else { input::directory_of(path) } {
-        vars_files::read(directory, &mut model, input, draft)?;
-    }
-    let lineages = model.lineages().map_err(|why| bad_input(format!("{}: {why}", path.display())))?;
+    model.settle().map_err(|why| bad_input(format!("{names}: {why}")))?;
+    let directories =
+        paths.iter().filter_map(|path| if path.is_dir() { Some(&**path) } else { input::directory_of(path) });
+    vars_files::read(&directories.collect::<Vec<_>>(), &mut model, input, draft)?;
+    let lineages = model.lineages().map_err(|why| bad_input(format!("{names}: {why}")))?;
     if model.is_flattened {
         hoist::shared_values(&mut model, &lineages);
     }

@@ -37,8 +37,8 @@ pub struct Group {
     depth: usize,
     /// From the inventory itself.
     pub vars: Vars,
-    /// From `group_vars`. These win over the `vars` of every group.
-    pub file_vars: Vars,
+    /// From the `group_vars` of each inventory. These win over the `vars` of every group.
+    pub file_vars: Vec<Vars>,
 }
 
 #[derive(Default)]
@@ -173,7 +173,11 @@ impl Model {
     pub fn lineages(&self) -> Result<Vec<Lineage>, String> {
         // Finding a host's groups costs far more than copying a value.
         const WEIGHT_OF_A_STEP: usize = 20;
-        let weights: Vec<_> = self.groups.values().map(|it| map_weight(&it.vars) + map_weight(&it.file_vars)).collect();
+        let weights: Vec<_> = self
+            .groups
+            .values()
+            .map(|it| map_weight(&it.vars) + it.file_vars.iter().map(map_weight).sum::<usize>())
+            .collect();
         let (mut known, mut values, mut lineages) = (HashMap::new(), 0, Vec::new());
         for host in self.hosts.values() {
             let (lineage, weight) = known.entry(&host.groups).or_insert_with(|| {
@@ -202,9 +206,21 @@ impl Model {
         lineage.into()
     }
 
+    /// The variables of a host's groups, from the weakest to the strongest.
+    pub fn group_layers(&self, lineage: &[GroupId]) -> Vec<&Vars> {
+        let mut layers: Vec<_> = lineage.iter().map(|group| &self.groups[*group].vars).collect();
+        // The files for `all` come first, from every inventory. Then those for the other groups, inventory by inventory.
+        let (all, others) = lineage.split_at(usize::from(lineage.first() == Some(&ALL)));
+        for groups in [all, others] {
+            for inventory in 0..self.groups[ALL].file_vars.len() {
+                layers.extend(groups.iter().map(|group| &self.groups[*group].file_vars[inventory]));
+            }
+        }
+        layers
+    }
+
     /// A later value replaces an earlier one whole, even a map.
     pub fn inherited_vars(&self, lineage: &[GroupId]) -> Vars {
-        let groups = || lineage.iter().map(|group| &self.groups[*group]);
-        groups().flat_map(|group| group.vars.clone()).chain(groups().flat_map(|it| it.file_vars.clone())).collect()
+        self.group_layers(lineage).into_iter().flat_map(Vars::clone).collect()
     }
 }

@@ -39,7 +39,9 @@ const TELLING_ENDS: [&str; 13] = [
     "account_key",
 ];
 /// Last words of a name that is only about a password.
-const HARMLESS_ENDS: [&str; 21] = [
+const HARMLESS_ENDS: [&str; 23] = [
+    "checksum",
+    "sha256",
     "addr",
     "port",
     "version",
@@ -125,11 +127,21 @@ fn holds_data(value: &Value) -> bool {
             let inside = text.strip_prefix("{{").and_then(|text| text.strip_suffix("}}")).map(str::trim);
             let is_reference =
                 inside.is_some_and(|it| it.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)));
-            !is_reference && !["", "yes", "no", "true", "false"].contains(&text.as_str())
+            let is_switch = ["", "yes", "no", "true", "false", "on", "off"].contains(&&*text.to_lowercase());
+            !is_reference && !is_switch && !is_file_name(text)
         }
         Value::Array(items) => items.iter().any(holds_data),
         Value::Object(map) => map.values().any(holds_data),
     }
+}
+
+/// Such as `files/munge.key`. A random password can have a slash, but hardly a file's ending as well.
+fn is_file_name(text: &str) -> bool {
+    let endings = [".key", ".pem", ".crt", ".keytab", ".txt", ".json", ".yml", ".yaml", ".conf", ".j2"];
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-~{} ".contains(c));
+    let is_absolute =
+        ["/etc/", "/root/", "/home/", "/opt/", "/srv/", "/var/", "~/"].iter().any(|start| text.starts_with(start));
+    is_plain && (is_absolute || text.contains('/') && endings.iter().any(|ending| text.ends_with(ending)))
 }
 
 /// Encrypted text, a private key, a password's hash, or a URL or options with a password in them.

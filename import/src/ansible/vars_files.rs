@@ -22,10 +22,16 @@ use crate::{
 const MAX_FILES: usize = 10_000;
 const MAX_LEVELS: usize = 16;
 
-pub fn read(directory: &Path, model: &mut Model, input: &mut Input, draft: &mut Draft) -> Result<()> {
+/// A later directory's values win.
+pub fn read(directories: &[&Path], model: &mut Model, input: &mut Input, draft: &mut Draft) -> Result<()> {
+    let last_of_each = directories.iter().enumerate().filter(|(index, it)| !directories[index + 1..].contains(it));
+    last_of_each.map(|(_, directory)| directory).try_for_each(|directory| read_one(directory, model, input, draft))
+}
+
+fn read_one(directory: &Path, model: &mut Model, input: &mut Input, draft: &mut Draft) -> Result<()> {
     let mut groups = VarsDirectory::open(directory.join("group_vars"))?;
     for (name, group) in &mut model.groups {
-        group.file_vars = groups.vars_of(name, input, draft)?;
+        group.file_vars.push(groups.vars_of(name, input, draft)?);
     }
     let mut hosts = VarsDirectory::open(directory.join("host_vars"))?;
     for (name, host) in &mut model.hosts {

@@ -24,6 +24,8 @@ const MAX_WORK: usize = 1_000_000;
 pub enum Fault {
     /// Only Terraform could say. The import goes on without the value.
     Unknown(String),
+    /// Terraform would fail here too, which `try` catches.
+    Error(String),
     Limit(String),
 }
 
@@ -36,6 +38,7 @@ pub struct Evaluator<'a> {
     input: &'a mut Input,
     depth: usize,
     work: usize,
+    is_trying: bool,
     /// Why parts of a value were left null.
     pub unknowns: Vec<String>,
 }
@@ -46,12 +49,16 @@ fn unknown(why: impl Into<String>) -> Fault {
 
 impl<'a> Evaluator<'a> {
     pub fn new(named: &'a HashMap<String, Expression>, directory: &'a Path, input: &'a mut Input) -> Self {
-        Self { named, directory, input, depth: 0, work: 0, unknowns: Vec::new() }
+        Self { named, directory, input, depth: 0, work: 0, is_trying: false, unknowns: Vec::new() }
     }
 
     pub fn value_or_null(&mut self, expression: &Expression) -> Evaluated {
         self.value(expression).or_else(|fault| {
-            let Fault::Unknown(why) = fault else { return Err(fault) };
+            let why = match fault {
+                Fault::Unknown(why) => why,
+                Fault::Error(why) if !self.is_trying => why,
+                _ => return Err(fault),
+            };
             self.unknowns.push(why);
             Ok(Value::Null)
         })
@@ -121,6 +128,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn traversal(&mut self, traversal: &Traversal) -> Evaluated {
+        let unknown_before = self.unknowns.len();
         let (mut value, steps) = match (&traversal.expr, &traversal.operators[..]) {
             (Expression::Variable(scope), [TraversalOperator::GetAttr(name), steps @ ..]) => {
                 let (name, named) = (format!("{}.{name}", scope.as_str()), self.named);
@@ -132,6 +140,8 @@ impl<'a> Evaluator<'a> {
             }
             (start, steps) => (self.value(start)?, steps),
         };
+        // A part that could not be evaluated stands as null, and may well have had the key.
+        let missing = if self.unknowns.len() > unknown_before { Fault::Unknown } else { Fault::Error };
         for step in steps {
             let key = match step {
                 TraversalOperator::GetAttr(name) => name.to_string(),
@@ -143,7 +153,7 @@ impl<'a> Evaluator<'a> {
                 Value::Array(items) => key.parse().ok().and_then(|index: usize| items.get_mut(index)),
                 other => other.get_mut(&key),
             };
-            value = part.ok_or_else(|| unknown(format!("there is no `{key}`")))?.take();
+            value = part.ok_or_else(|| missing(format!("there is no `{key}`")))?.take();
         }
         Ok(value)
     }
@@ -174,12 +184,23 @@ impl<'a> Evaluator<'a> {
     fn call(&mut self, call: &FuncCall) -> Evaluated {
         let name = call.name.name.as_str();
         let unsupported = || unknown(format!("Muster does not evaluate this call of `{name}`"));
+        if let ("try" | "can", false) = (name, call.expand_final) {
+            let first = self.first_that_works(&call.args)?;
+            return if name == "can" {
+                Ok(first.is_some().into())
+            } else {
+                first.ok_or_else(|| Fault::Error("every argument of `try` fails".into()))
+            };
+        }
         let arguments = call.args.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>, _>>()?;
         match (name, &arguments[..]) {
             _ if call.expand_final => Err(unsupported()),
             ("file", [Value::String(path)]) => self.file(path),
             ("pathexpand" | "sensitive" | "tolist" | "tomap" | "toset" | "tonumber" | "tostring", [only]) => {
                 Ok(only.clone())
+            }
+            ("lookup", [Value::Object(map), Value::String(key), fallback]) => {
+                Ok(map.get(key).unwrap_or(fallback).clone())
             }
             ("lower", [Value::String(text)]) => Ok(text.to_lowercase().into()),
             ("trimspace", [Value::String(text)]) => Ok(text.trim().into()),
@@ -198,13 +219,27 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    /// What only Terraform knows is no failure, so it never gives way to a later argument.
+    fn first_that_works(&mut self, arguments: &[Expression]) -> Result<Option<Value>, Fault> {
+        for argument in arguments {
+            let (was_trying, unknown_before) = (std::mem::replace(&mut self.is_trying, true), self.unknowns.len());
+            let value = self.value(argument);
+            self.is_trying = was_trying;
+            match value {
+                Err(Fault::Error(_)) => self.unknowns.truncate(unknown_before),
+                value => return value.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
     fn file(&mut self, name: &str) -> Evaluated {
         const STEPS_FOR_A_FILE: usize = 100;
         self.work += STEPS_FOR_A_FILE;
         let at_home = name.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
         let path: PathBuf = at_home.unwrap_or_else(|| self.directory.join(name));
         if !path.is_file() {
-            return Err(unknown(format!("the file {name} cannot be read")));
+            return Err(Fault::Error(format!("the file {name} cannot be read")));
         }
         let file = self.input.read(&path).map_err(|_| unknown(format!("the file {name} cannot be read")))?;
         Ok(file.text.into())

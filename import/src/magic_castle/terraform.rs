@@ -64,8 +64,9 @@ pub fn module_arguments(
             at = position(file, attribute);
             value = evaluator.value_or_null(&attribute.value.clone().into());
         }
-        let value =
-            value.map_err(|(Fault::Limit(why) | Fault::Unknown(why))| file.error(at, format!("`{key}` {why}")))?;
+        let value = value.map_err(|(Fault::Limit(why) | Fault::Unknown(why) | Fault::Error(why))| {
+            file.error(at, format!("`{key}` {why}"))
+        })?;
         for why in evaluator.unknowns.drain(..) {
             if key == "instances" && value.is_null() {
                 return Err(file.error(at, format!("`instances` has no value: {why}; import terraform_data.yaml")));
@@ -82,20 +83,20 @@ fn parse(file: &File) -> Result<Body> {
         return Err(file.error(Position::START, format!("a Terraform file may have at most {} MiB", MAX_BYTES >> 20)));
     }
     hcl::edit::parser::parse_body(&file.text).map_err(|error| {
-        let at = Position { line: error.location().line(), column: error.location().column() };
+        let at = Position::new(error.location().line(), error.location().column());
         let plain = (at, format!("not valid Terraform: {}", error.message()));
         let (at, message) = yaml::pasted_before(at, &file.text).unwrap_or(plain);
         file.error(at, message)
     })
 }
 
-/// Variables and locals, also from the files beside this one that usually hold them.
+/// Variables and locals, from every file of the module, as Terraform reads them.
 fn named_values(main: &Body, beside: &[PathBuf], input: &mut Input) -> Result<HashMap<String, Expression>> {
     let mut read = |is_wanted: fn(&str) -> bool| {
         let paths = beside.iter().filter(|path| is_wanted(input::file_name(path)) && path.is_file());
         paths.map(|path| parse(&input.read(path)?)).collect::<Result<Vec<_>>>()
     };
-    let declarations = read(|name| ["variables.tf", "locals.tf"].contains(&name))?;
+    let declarations = read(|name| name.ends_with(".tf") && !name.ends_with("override.tf"))?;
     let mut settings = read(|name| name == "terraform.tfvars")?;
     settings.extend(read(|name| name.ends_with(".auto.tfvars"))?);
 

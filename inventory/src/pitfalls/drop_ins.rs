@@ -84,7 +84,7 @@ const ROOTS: [&str; 5] = ["/etc/", "/usr/lib/", "/usr/local/lib/", "/lib/", "/ru
 const SET_ASIDE: [&str; 4] = [".disabled", ".example", ".sample", ".md"];
 
 pub fn check(r: &RoleReader<'_>, config: &Yaml, spec: &Spec) {
-    for (path, file) in spec.files.iter().filter(|(_, file)| !file.directory) {
+    for (path, file) in spec.files.iter().filter(|(_, file)| !file.is_directory() && !file.absent && !file.block) {
         let Some((directory, name)) = path.as_str().rsplit_once('/') else { continue };
         let Some((reader, names)) = reader_of(directory) else { continue };
         let is_set_aside =

@@ -1,6 +1,10 @@
 //! NFS that could never be mounted, or that would hand out the server's own keys.
 
-use std::{cell::RefCell, collections::HashMap, path::Path};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use ipnet::IpNet;
 use muster_proto::{
@@ -10,6 +14,7 @@ use muster_proto::{
 
 use super::item_at;
 use crate::{
+    memo::identities,
     model::{Inventory, Node},
     reader::Read,
     resolver::Resolver,
@@ -43,30 +48,39 @@ const PRIVATE: [&str; 13] = [
 
 /// The nodes that export, each with its firewall.
 pub struct Servers<'a> {
-    nodes: Vec<&'a Node>,
+    /// With the paths that each exports.
+    nodes: Vec<(&'a Node, Vec<PathBuf>)>,
     firewalls: HashMap<&'a NodeName, Firewall>,
 }
 
 impl<'a> Servers<'a> {
     pub fn new(resolver: &'a Resolver) -> Self {
-        let nodes: Vec<_> = resolver.inventory.nodes.iter().filter(|node| exported(node).next().is_some()).collect();
-        let firewalls = nodes.iter().filter_map(|node| Some((&node.name, Firewall::read(resolver, node)?))).collect();
+        let nodes = resolver.inventory.nodes.iter().map(|node| (node, exported(resolver, node)));
+        let nodes: Vec<_> = nodes.filter(|(_, paths)| !paths.is_empty()).collect();
+        let firewalls =
+            nodes.iter().filter_map(|(node, _)| Some((&node.name, Firewall::read(resolver, node)?))).collect();
         Self { nodes, firewalls }
     }
 }
 
-fn exported(node: &Node) -> impl Iterator<Item = &Path> {
-    node.profile.config.get("exports").and_then(Yaml::as_map).into_iter().flatten().map(|(path, _)| Path::new(&**path))
+fn exported(resolver: &Resolver, node: &Node) -> Vec<PathBuf> {
+    let config = RoleReader::new(resolver, Some(node), &RefCell::default()).config(&["exports"]);
+    config.get("exports").and_then(Yaml::as_map).into_iter().flatten().map(|(path, _)| PathBuf::from(&**path)).collect()
 }
 
 /// Each rule, and whom it names.
 struct Firewall(Vec<(Rule, Vec<Peers>)>);
 
 impl Firewall {
-    /// `None` also for one that has errors, or waits for an address.
+    /// `None` also for one that has errors, waits for an address, or differs by family.
     fn read(resolver: &Resolver, server: &Node) -> Option<Self> {
-        let (yaml, findings) = (server.profile.config.get("firewall")?, RefCell::default());
+        if server.variants().any(|variant| identities(&variant, "firewall") != identities(server, "firewall")) {
+            return None;
+        }
+        let findings = RefCell::default();
         let r = RoleReader::new(resolver, Some(server), &findings);
+        let config = r.config(&["firewall"]);
+        let yaml = config.get("firewall")?;
         let rules = firewall::read(&r, yaml, resolver.access(server).ssh_port)?;
         let from = |name: &str| peers::read(&r, yaml.get(name).and_then(|rule| rule.get("from")));
         let rules = rules.into_iter().map(|(name, rule)| (rule, from(name.as_str()))).collect();
@@ -106,8 +120,15 @@ fn overlap(ordered: &[IpNet], others: &[IpNet]) -> bool {
     })
 }
 
-pub fn check_exports(r: &RoleReader<'_>, resolver: &Resolver, servers: &Servers<'_>, server: &Node, spec: &Spec) {
-    let (config, inventory) = (&server.profile.config, r.inventory());
+pub fn check_exports(
+    r: &RoleReader<'_>,
+    config: &Yaml,
+    resolver: &Resolver,
+    servers: &Servers<'_>,
+    server: &Node,
+    spec: &Spec,
+) {
+    let inventory = r.inventory();
     for path in spec.exports.keys() {
         let at = item_at(config, "exports", path.as_str());
         if let Some(private) = PRIVATE.iter().find(|private| Path::new(private).starts_with(path.as_path())) {
@@ -146,7 +167,7 @@ pub fn check_exports(r: &RoleReader<'_>, resolver: &Resolver, servers: &Servers<
     }
 }
 
-pub fn check_mounts(r: &RoleReader<'_>, servers: &Servers<'_>, client: &Node, spec: &Spec) {
+pub fn check_mounts(r: &RoleReader<'_>, config: &Yaml, servers: &Servers<'_>, client: &Node, spec: &Spec) {
     for (path, mount) in &spec.mounts {
         let Source::Nfs(source) = &mount.source else { continue };
         let fault = match r.inventory().node_at(&source.server) {
@@ -162,7 +183,7 @@ pub fn check_mounts(r: &RoleReader<'_>, servers: &Servers<'_>, client: &Node, sp
             None => mistyped_server(&servers.nodes, source),
         };
         if let Some(fault) = fault {
-            r.report(item_at(&client.profile.config, "mounts", path.as_str()), fault);
+            r.report(item_at(config, "mounts", path.as_str()), fault);
         }
     }
 }
@@ -179,14 +200,14 @@ fn needed_ports(mount: &Mount) -> Vec<u16> {
 
 /// A short name may be an outside server's, which DNS completes. It is a slip if it is nearly the name of one of the
 /// inventory's servers, or if one of those exports that very path.
-fn mistyped_server(servers: &[&Node], source: &NfsSource) -> Option<String> {
+fn mistyped_server(servers: &[(&Node, Vec<PathBuf>)], source: &NfsSource) -> Option<String> {
     let Host::Name(name) = &source.server else { return None };
     if name.as_str().contains('.') || name.as_str() == "localhost" {
         return None;
     }
-    let mut hint = spelling::hint(name.as_str(), servers.iter().map(|node| node.name.as_str()));
+    let mut hint = spelling::hint(name.as_str(), servers.iter().map(|(node, _)| node.name.as_str()));
     if hint.is_empty() {
-        let holder = servers.iter().find(|node| exported(node).any(|path| path == source.path()))?;
+        let (holder, _) = servers.iter().find(|(_, paths)| paths.iter().any(|path| path == source.path()))?;
         hint = format!("; did you mean `{}`?", holder.name);
     }
     Some(format!("`{name}` is not a node{hint} For a server elsewhere, give its full DNS name or its address"))

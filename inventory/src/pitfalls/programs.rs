@@ -36,8 +36,8 @@ fn find<'a>(spec: &'a Spec, word: &str) -> Option<(String, &'a File)> {
 }
 
 fn fault(file: &File, program: &Program) -> Option<String> {
-    if file.directory {
-        return Some("it is a directory".into());
+    if file.is_directory() || file.absent {
+        return Some(if file.absent { "it is absent" } else { "it is a directory" }.into());
     }
     let mode = file.mode?;
     if mode.bits() & 0o111 == 0 {

@@ -1,4 +1,4 @@
-//! What a template sees: `node`, `cluster`, `vars` and `roles`. Nothing is copied until it is read.
+//! What a template sees: `node`, `cluster`, `vars`, `roles`, `nodes`, `pools` and `networks`. Nothing is copied until it is read.
 
 use std::sync::{
     Arc, Mutex, OnceLock,
@@ -11,16 +11,34 @@ use minijinja::{
 };
 use muster_proto::{NodeName, lock};
 
+use super::Job;
 use crate::{
     Inventory, KnownNodes,
     known_nodes::RolesWithRevoked,
     memo::{Input, Reads, VarPath},
+    model::Profile,
     spelling,
-    yaml::{self, Untyped, Yaml},
+    yaml::{self, Style, Untyped, Yaml},
 };
 
 /// Stands in for an address that is not known yet, so that the rest of the template is still checked.
 const STAND_IN_ADDRESS: &str = "192.0.2.0";
+
+const TOP: [&str; 7] = ["node", "cluster", "vars", "roles", "nodes", "pools", "networks"];
+const POOL: [&str; 10] = ["name", "names", "nodes", "min", "max", "roles", "allow_from", "prefix", "vars", "expect"];
+
+/// Ansible's own variables, and what to write for each.
+const FROM_ANSIBLE: [(&str, &str); 9] = [
+    ("inventory_hostname", "write `node.name`"),
+    ("inventory_hostname_short", "write `node.name`"),
+    ("ansible_hostname", "write `node.name`"),
+    ("ansible_fqdn", "write `node.fqdn`"),
+    ("ansible_default_ipv4", "write `node.ip`"),
+    ("ansible_managed", "set it in `vars`"),
+    ("group_names", "write `node.roles`"),
+    ("groups", "write `roles.NAME`, which lists nodes"),
+    ("hostvars", "write `nodes[NAME].vars`"),
+];
 
 #[derive(Clone)]
 pub struct Scope {
@@ -29,11 +47,16 @@ pub struct Scope {
     pub with_revoked: Arc<RolesWithRevoked>,
     /// The index of the node that is being rendered.
     pub node: usize,
+    /// Its profile, with the `os` branches that it takes. Other nodes never see those.
+    pub profile: Arc<Profile>,
+    /// A template within `expect` cannot read `expect`, which could go on for ever.
+    pub is_in_expect: bool,
 }
 
 /// Watches what one rendering reads.
 pub struct Probe {
-    pub scope: Scope,
+    scope: Scope,
+    sees_bare_vars: bool,
     reads: Mutex<Reads>,
     waits_for: OnceLock<NodeName>,
     left_out: OnceLock<NodeName>,
@@ -43,9 +66,10 @@ pub struct Probe {
 }
 
 impl Scope {
-    pub fn into_context(self) -> (Value, Arc<Probe>) {
+    pub fn into_context(self, sees_bare_vars: bool) -> (Value, Arc<Probe>) {
         let probe = Probe {
             scope: self,
+            sees_bare_vars,
             reads: Mutex::default(),
             waits_for: OnceLock::new(),
             left_out: OnceLock::new(),
@@ -68,6 +92,12 @@ enum View {
     Node(usize),
     Roles,
     Members(String),
+    Nodes,
+    Pools,
+    Pool(NodeName),
+    Networks,
+    /// A node's, and the profile that it is read from.
+    Expect(usize, Arc<Profile>),
     /// Its name in messages, and its path unless a list holds it.
     Data(String, Option<VarPath>, Yaml),
 }
@@ -111,7 +141,28 @@ impl Probe {
         let keys = self.keys(&view);
         let hint = spelling::hint(&key, keys.iter().map(String::as_str));
         Some(match view {
-            View::Top => format!("`{key}` is undefined: a template sees `node`, `cluster`, `vars` and `roles`{hint}"),
+            View::Top => match FROM_ANSIBLE.iter().find(|(name, _)| *name == key) {
+                Some((_, advice)) => format!("`{key}` is Ansible's own; {advice}"),
+                None if self.vars().get(&key).is_some() => format!("`{key}` is undefined; did you mean `vars.{key}`?"),
+                None if self.sees_bare_vars => {
+                    let vars = self.keys(&View::Data(String::new(), None, self.vars()));
+                    format!(
+                        "`{key}` is undefined{}",
+                        spelling::hint(&key, vars.iter().chain(&keys).map(String::as_str))
+                    )
+                }
+                None => format!("`{key}` is undefined: a template sees `{}`{hint}", TOP.join("`, `")),
+            },
+            View::Nodes if self.node_field(self.scope.node, &key).is_some() => {
+                format!("there is no node `{key}`; did you mean `node`?")
+            }
+            View::Nodes => format!("`{key}` is not one of `nodes`{hint}"),
+            View::Pools => format!("unknown pool `{key}`{hint}"),
+            View::Pool(_) => format!("a pool has no `{key}`{hint}"),
+            View::Networks => format!("unknown network `{key}`{hint}"),
+            View::Expect(index, _) => {
+                format!("the `expect` of {} has no `{key}`{hint}", self.scope.inventory.nodes[index].name)
+            }
             View::Cluster => format!("`cluster.{key}` is undefined{hint}"),
             View::Own | View::Node(_) if key == "public_ip" => {
                 "this template reads a `public_ip` that is not declared".into()
@@ -141,12 +192,22 @@ impl Probe {
     fn keys(&self, view: &View) -> Vec<String> {
         let owned = |keys: &[&str]| keys.iter().map(|key| (*key).to_owned()).collect();
         match view {
-            View::Top => owned(&["node", "cluster", "vars", "roles"]),
+            View::Top => owned(&TOP),
+            View::Nodes => {
+                self.members("all").iter().map(|index| self.scope.inventory.nodes[*index].name.to_string()).collect()
+            }
+            View::Pools => self.scope.inventory.pools.keys().map(ToString::to_string).collect(),
+            View::Pool(_) => owned(&POOL),
+            View::Networks => self.scope.inventory.networks.keys().cloned().collect(),
+            View::Expect(index, profile) => {
+                self.expect(*index, profile).as_map().into_iter().flatten().map(|(key, _)| key.to_string()).collect()
+            }
             View::Cluster => owned(&["name", "domain"]),
             View::Own => {
                 self.note_personal();
                 self.keys(&View::Node(self.scope.node))
             }
+            // Without `vars` and `expect`, which would make it slow to compare two nodes.
             View::Node(index) => {
                 let keys = ["name", "fqdn", "prefix", "roles", "ip", "public_ip"];
                 owned(&keys[..keys.len() - usize::from(self.scope.inventory.nodes[*index].public_ip.is_none())])
@@ -166,11 +227,34 @@ impl Probe {
             (View::Top, "node") => self.show(View::Own),
             (View::Top, "cluster") => self.show(View::Cluster),
             (View::Top, "roles") => self.show(View::Roles),
-            (View::Top, "vars") => {
-                let config = &inventory.nodes[*node].profile.config;
-                let empty = || Yaml::map(config.at, yaml::Map::new());
-                self.data("vars".into(), Some(VarPath::new()), &config.get("vars").cloned().unwrap_or_else(empty))
+            (View::Top, "nodes") => self.show(View::Nodes),
+            (View::Top, "pools") => self.show(View::Pools),
+            (View::Top, "networks") => self.show(View::Networks),
+            (View::Top | View::Own, "vars") => self.data("vars".into(), Some(VarPath::new()), &self.vars()),
+            (View::Top, _) if self.sees_bare_vars => {
+                self.get(&View::Data("vars".into(), Some(VarPath::new()), self.vars()), key)?
             }
+            (View::Own | View::Node(_), "expect") if self.scope.is_in_expect => return None,
+            (View::Own, "expect") => {
+                self.note_personal();
+                self.show(View::Expect(*node, self.scope.profile.clone()))
+            }
+            (View::Node(index), "expect") => self.show(View::Expect(*index, inventory.nodes[*index].profile.clone())),
+            (View::Node(index), "vars") => {
+                let other = &inventory.nodes[*index];
+                self.data(format!("nodes.{}.vars", other.name), None, &other.profile.vars())
+            }
+            (View::Expect(index, profile), _) => {
+                let value = self.filled_in(*index, profile, self.expect(*index, profile).get(key)?)?;
+                self.data(format!("expect.{key}"), None, &value)
+            }
+            (View::Nodes, _) => {
+                let index = inventory.index_by_name.get(key)?;
+                self.members("all").binary_search(index).ok().map(|_| self.show(View::Node(*index)))?
+            }
+            (View::Pools, _) => self.show(View::Pool(inventory.pools.get(key)?.name.clone())),
+            (View::Pool(name), _) => self.pool_field(name, key)?,
+            (View::Networks, _) => inventory.networks.get(key)?.iter().map(ToString::to_string).collect(),
             (View::Cluster, "name") => inventory.cluster.as_str().into(),
             (View::Cluster, "domain") => inventory.domain.as_str().into(),
             (View::Own, _) => {
@@ -194,6 +278,47 @@ impl Probe {
             }
             _ => return None,
         })
+    }
+
+    fn vars(&self) -> Yaml {
+        self.scope.profile.vars()
+    }
+
+    /// It says nothing of the machines that hold its names, so that their coming and going changes no spec.
+    fn pool_field(self: &Arc<Self>, name: &NodeName, key: &str) -> Option<Value> {
+        let (pool, nodes) = (self.scope.inventory.pools.get(name)?, &self.scope.inventory.nodes);
+        let mut members =
+            nodes.iter().enumerate().filter(|(_, node)| node.pool.as_ref().is_some_and(|it| it.name == *name));
+        Some(match key {
+            "name" => name.as_str().into(),
+            "names" => pool.names.as_str().into(),
+            "nodes" => members.map(|(_, node)| node.name.as_str()).collect(),
+            "min" => pool.min.into(),
+            "max" => pool.max.into(),
+            "roles" => pool.roles.iter().map(String::as_str).collect(),
+            "allow_from" => pool.allow_from.iter().map(ToString::to_string).collect(),
+            "prefix" | "vars" | "expect" => self.get(&View::Node(members.next()?.0), key)?,
+            _ => return None,
+        })
+    }
+
+    fn expect(&self, index: usize, profile: &Arc<Profile>) -> Yaml {
+        let layers = profile.layers.iter().filter_map(|(_, layer)| layer.as_map()?.get("expect"));
+        let layers =
+            layers.map(|entry| self.filled_in(index, profile, &entry.value).unwrap_or_else(|| entry.value.clone()));
+        let merged = layers.fold(None, |under, over| Some(crate::merge::merge(under.as_ref(), &over)));
+        merged.unwrap_or_else(|| Yaml::map(profile.config.at, yaml::Map::new()))
+    }
+
+    /// A value of a node's `expect`, as that node would read it. Its errors are reported there.
+    fn filled_in(&self, node: usize, profile: &Arc<Profile>, yaml: &Yaml) -> Option<Yaml> {
+        let templates = &self.scope.inventory.templates;
+        let bare = |text: &str| Yaml { at: yaml.at, value: yaml::Value::Scalar(text.into(), Style::Bare) };
+        let Some(template) = templates.get(yaml) else { return Some(yaml.as_str().map_or(yaml.clone(), bare)) };
+        let job = Job { templates, template: template.as_ref().ok()?, yaml };
+        let scope = Scope { node, profile: profile.clone(), is_in_expect: true, ..self.scope.clone() };
+        let map = templates.giving_data(yaml).and_then(|_| job.data(scope.clone()).0.ok()).map(|data| data.value);
+        map.filter(|map| map.as_map().is_some()).or_else(|| Some(bare(&job.text(scope).0.ok()?.value.to_string())))
     }
 
     fn node_field(&self, index: usize, key: &str) -> Option<Value> {
@@ -222,10 +347,8 @@ impl Probe {
                 ().into()
             }
             yaml::Value::Scalar(text, style) => match Untyped::of(text, *style) {
-                Untyped::Bool(value) => value.into(),
-                Untyped::Integer(value) => value.into(),
-                Untyped::Float(value) => value.into(),
                 Untyped::Text(_) => text.clone().into(),
+                untyped => untyped.into(),
             },
             yaml::Value::List(items) => items.iter().map(|item| self.data(format!("{name}[]"), None, item)).collect(),
             yaml::Value::Map(_) => self.show(View::Data(name, path, yaml.clone())),

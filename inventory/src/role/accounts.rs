@@ -15,7 +15,8 @@ use super::{RoleReader, files::checked};
 use crate::{
     edition::Edition,
     keys::{Keys, Shape::*, key},
-    memo::{Reads, identity},
+    memo::{self, Reads},
+    model::Node,
     problem::Position,
     public_keys::read_key,
     reader::Read,
@@ -51,27 +52,28 @@ const RESERVED_IDS: [u32; 2] = [65_534, 65_535];
 type Unfinished = Accounts<BTreeMap<LocalName, User>>;
 
 /// Nodes for which these are the same have the same accounts, but for what templates give.
-pub fn identities(config: &Yaml) -> [usize; 2] {
-    ["users", "groups"].map(|key| identity(config.get(key)))
+pub fn identities(node: &Node) -> Vec<usize> {
+    [memo::identities(node, "users"), vec![usize::MAX], memo::identities(node, "groups")].concat()
 }
 
-pub fn read<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Arc<Accounts> {
+pub fn read(r: &RoleReader<'_>, config: &Yaml) -> Arc<Accounts> {
     let is_map = |key| config.get(key).is_none_or(|yaml| yaml.as_map().is_some());
     let Some(node) = r.node.filter(|_| is_map("users") && is_map("groups")) else { return read_afresh(r, config) };
     let read = || {
         let side_effects = || (r.findings.borrow().count(), r.held.borrow().len());
         let (before, earlier_reads, read_known_nodes) = (side_effects(), r.reads.take(), r.reads_known_nodes.take());
-        let accounts = read_afresh(r, config);
+        // Once more, for what their templates read.
+        let accounts = read_afresh(r, &r.config(&["users", "groups"]));
         let reads = r.reads.replace(earlier_reads);
         // Another node's reader would miss what this one has noted on the way.
         let is_personal = reads.is_personal || side_effects() != before || r.reads_known_nodes.get();
         r.reads_known_nodes.set(r.reads_known_nodes.get() || read_known_nodes);
         (accounts, Reads { is_personal, ..reads })
     };
-    r.resolver.accounts.get(identities(config), node, read).0
+    r.resolver.accounts.get(identities(node), node, read).0
 }
 
-fn read_afresh<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> Arc<Accounts> {
+fn read_afresh(r: &RoleReader<'_>, config: &Yaml) -> Arc<Accounts> {
     let mut accounts = Unfinished::default();
     for (name, at, yaml) in r.entries(config.get("groups"), "`groups`").filter(|(.., yaml)| !yaml.is_null()) {
         let gid = r.fields(yaml, &GROUP).and_then(|group| read_id(r, r.required(group, "gid", GROUP.of)?));
@@ -93,7 +95,14 @@ fn removed_from_sets<'a>(r: &RoleReader<'a>, config: &'a Yaml) -> HashMap<&'a st
     let mut sets = HashMap::<_, HashSet<_>>::new();
     let layers: Vec<_> = r.node.map_or(vec![config], |node| node.profile.layers.iter().map(|(_, it)| it).collect());
     for users in layers.iter().filter_map(|layer| layer.get("users")).filter(|_| r.edition() >= Edition::Second) {
-        let Some(entries) = users.as_map() else { continue };
+        let Some(entries) = users.as_map() else {
+            // A template gives them.
+            let is_typed =
+                |key: &str| layers.iter().any(|layer| layer.get("users").is_some_and(|it| it.get(key).is_some()));
+            let keys = config.get("users").and_then(Yaml::as_map).into_iter().flatten().map(|(key, _)| &**key);
+            keys.filter(|key| !is_typed(key)).for_each(|key| _ = sets.entry(key).or_default());
+            continue;
+        };
         let (nulls, given): (Vec<_>, Vec<_>) = entries.iter().partition(|(_, entry)| entry.value.is_null());
         given.iter().for_each(|(key, _)| _ = sets.entry(&***key).or_default());
         for (key, _) in nulls {
@@ -121,7 +130,7 @@ fn read_set(
     }
     let names: Vec<_> = names.iter().map(|name| read_name(r, at, name)).collect::<Option<_>>()?;
     let first = read_user(r, config, r.fields(yaml, &USER)?, names.len());
-    if let Some(node) = r.waits_for.take() {
+    if let Some(node) = r.take_wait(&["users", set]) {
         let hold = |name| Hold { step: StepName::Accounts, item: format!("{}{name}", User::ITEM), node: node.clone() };
         r.held.borrow_mut().extend(names.iter().filter(|name| !removed.contains(name.as_str())).map(hold));
         return None;
@@ -174,8 +183,12 @@ fn read_name(r: &RoleReader<'_>, at: Position, name: &str) -> Option<LocalName> 
     r.parse_text(at, name)
 }
 
-/// Never a template, which could give each node another number.
+/// A single `{{ }}` has been replaced by its value. `ids` sees to it that all nodes get the same.
 fn read_id(r: &RoleReader<'_>, yaml: &Yaml) -> Option<u32> {
+    // The template's own error says more, and a role that is read alone has no value for it.
+    if r.inventory().templates.giving_data(yaml).is_some() {
+        r.text(yaml)?;
+    }
     match yaml.as_str().and_then(|text| text.parse().ok()).filter(|id| (1..=MAX_ID).contains(id)) {
         Some(id) if RESERVED_IDS.contains(&id) => r.fail(yaml.at, format!("the id {id} is reserved")),
         None => r.fail(yaml.at, format!("an id is a plain number from 1 to {MAX_ID}")),

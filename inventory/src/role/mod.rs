@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod directory;
+mod expansion;
 mod expect;
 mod files;
 pub mod firewall;
@@ -17,7 +18,7 @@ mod storage;
 use std::{
     borrow::Cow,
     cell::{Cell, RefCell},
-    collections::{BTreeMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, hash_map::Entry},
     fmt::Display,
     str::FromStr,
     sync::Arc,
@@ -25,7 +26,7 @@ use std::{
 
 use muster_proto::{
     AbsolutePath, NodeName, Spec, StepName, lock,
-    spec::{Content, Disk, Hold, Part, Rule, Ssh},
+    spec::{Content, Disk, Hold, Part, Proxy, Rule, Ssh},
 };
 
 use crate::{
@@ -35,24 +36,28 @@ use crate::{
     memo::{Reads, identity},
     model::{Inventory, Node},
     problem::{Findings, Position},
-    reader::Read,
-    resolved::{ExportNeed, Resolved},
+    reader::{Read, items, not_a_map},
+    render::Job,
+    resolved::{Access, ExportNeed, Resolved, Waiting},
     resolver::Resolver,
     template::{TemplateError, Templates},
-    yaml::Yaml,
+    yaml::{self, Map, Yaml},
 };
 
-pub use access::read as read_access;
 pub use accounts::{identities as account_identities, read as read_accounts};
+pub use expansion::Openness;
 
 pub const ROLE: Keys = Keys {
     of: "a role",
     known: &[
+        key("use", Texts, "Roles that are laid beneath this one. The node has them too."),
+        key("os", Map(&OS), "Keys for only one family of distributions."),
         key("vars", Data, "Values for templates, which override the top-level `vars`."),
         key("enrol", Map(&access::ENROL), "How the node gets its identity."),
         key("ssh", Map(&ssh::SSH), "The SSH server."),
         key("dns", Map(&network::DNS), "Name resolution."),
         key("time", Map(&network::TIME), "The clock."),
+        key("proxy", Map(&network::PROXY), "The web proxy for packages, downloads, hooks and logins."),
         key("users", ByName(&Map(&accounts::USER)), "Local users, by name or set: `guest[01-10]`."),
         key("groups", ByName(&Map(&accounts::GROUP)), "Local groups, by name."),
         key(
@@ -80,6 +85,18 @@ pub const ROLE: Keys = Keys {
     ],
 };
 
+pub const OS: Keys = Keys {
+    of: "`os`",
+    known: &[
+        key("debian", Again(|| &ROLE), "For Debian and Ubuntu."),
+        key("rhel", Again(|| &ROLE), "For RHEL, Rocky Linux, AlmaLinux and their kin."),
+    ],
+};
+
+/// These are needed before any node has called, or are not held at all.
+const NEVER_HELD: [&[&str]; 6] =
+    [&["enrol"], &["upgrade"], &["services"], &["groups"], &["ssh", "port"], &["ssh", "host_keys"]];
+
 pub struct RoleReader<'a> {
     resolver: &'a Resolver,
     /// `None` while a role is read alone. Templates then have no value, and keys may be missing.
@@ -88,6 +105,8 @@ pub struct RoleReader<'a> {
     reports_template_errors: bool,
     findings: &'a RefCell<Findings>,
     waits_for: RefCell<Option<NodeName>>,
+    /// What `config` has found to rest on an address that is not known yet.
+    waiting: RefCell<Vec<Waiting>>,
     held: RefCell<Vec<Hold>>,
     needs: RefCell<Vec<ExportNeed>>,
     reads_known_nodes: Cell<bool>,
@@ -97,13 +116,14 @@ pub struct RoleReader<'a> {
 
 impl<'a> RoleReader<'a> {
     pub fn new(resolver: &'a Resolver, node: Option<&'a Node>, findings: &'a RefCell<Findings>) -> Self {
-        let (waits_for, held, needs, reads_known_nodes, reads) = Default::default();
+        let (waits_for, waiting, held, needs, reads_known_nodes, reads) = Default::default();
         Self {
             resolver,
             node,
             reports_template_errors: true,
             findings,
             waits_for,
+            waiting,
             held,
             needs,
             reads_known_nodes,
@@ -116,27 +136,67 @@ impl<'a> RoleReader<'a> {
         self.read(body);
     }
 
+    pub fn resolve(self) -> Option<Resolved> {
+        let config = self.whole_config();
+        self.read(&config)
+    }
+
+    /// The node's merged roles, in which `keys` have what templates and directories give.
+    pub fn config(&self, keys: &[&str]) -> Yaml {
+        let Some(node) = self.node else { return Yaml::map(Position::START, Map::new()) };
+        let mut config = node.profile.config.clone();
+        for key in node.profile.open_keys.iter().filter(|key| keys.contains(key)) {
+            let (expanded, reads) = expansion::expand(self.resolver, node, key);
+            self.reads.borrow_mut().add(&reads);
+            self.reads_known_nodes.set(self.reads_known_nodes.get() || expanded.reads_known_nodes);
+            self.waiting.borrow_mut().extend(expanded.waits.iter().cloned());
+            if let (yaml::Value::Map(map), Some(value)) = (&mut config.value, &expanded.value) {
+                Arc::make_mut(map).entry((*key).into()).and_modify(|entry| entry.value = value.clone());
+            }
+        }
+        config
+    }
+
+    pub fn whole_config(&self) -> Yaml {
+        self.config(self.node.map_or(&[], |node| &node.profile.open_keys))
+    }
+
+    pub fn access(&self) -> Access {
+        access::read(self, &self.config(&["enrol", "ssh", "upgrade"]))
+    }
+
+    pub fn proxy(&self) -> Option<Proxy> {
+        self.step(StepName::Proxy, &self.config(&["proxy"]), network::read_proxy)
+    }
+
     /// Returns nothing for a role that is read alone.
-    pub fn read(self, config: &Yaml) -> Option<Resolved> {
+    fn read(self, config: &Yaml) -> Option<Resolved> {
         let r = &self;
         r.fields(config, &ROLE);
         r.entries(config.get("vars"), "`vars`").for_each(drop);
-        let access = access::read(r, config);
+        NEVER_HELD.iter().for_each(|path| r.refuse_wait_at(path));
+        // What a node claims to run decides nothing about its token or its keys, not even through `vars`.
+        let plain =
+            r.node.filter(|node| node.profile.family.is_some()).and_then(|node| r.inventory().node(node.name.as_str()));
+        let access = plain
+            .map_or_else(|| access::read(r, config), |node| Self::new(r.resolver, Some(node), r.findings).access());
         let metadata_guard = access::read_metadata_guard(r, config);
         let ssh = r.step(StepName::Ssh, config, ssh::read).unwrap_or_default();
         let dns = r.step(StepName::Dns, config, network::read_dns);
         let time = r.step(StepName::Time, config, network::read_time);
+        let proxy = r.step(StepName::Proxy, config, network::read_proxy);
         let accounts = accounts::read(r, config);
         let packages = r.step(StepName::Packages, config, packages::read).unwrap_or_default();
-        let repositories =
-            r.unless_held(StepName::Packages, "", || Some(packages::read_repositories(r, config.get("repositories"))));
+        let repositories = r.unless_held(StepName::Packages, "", &["repositories"], || {
+            Some(packages::read_repositories(r, config.get("repositories")))
+        });
         let directory = r.step(StepName::Directory, config, directory::read);
         let disks = r.disks(config);
         let exports = r.items(StepName::Exports, config, |_, yaml| storage::read_export(r, yaml));
         let mounts = r.items(StepName::Mounts, config, |path, yaml| storage::read_mount(r, path, yaml));
         let files = r.items(StepName::Files, config, |_, yaml| files::read(r, yaml));
         let kernel = r.step(StepName::Kernel, config, kernel::read).unwrap_or_default();
-        let firewall = r.unless_held(StepName::Firewall, Rule::ITEM, || {
+        let firewall = r.unless_held(StepName::Firewall, Rule::ITEM, &["firewall"], || {
             firewall::read(r, config.get("firewall")?, access.ssh_port)
         });
         let programs = programs::read(r, config);
@@ -156,11 +216,12 @@ impl<'a> RoleReader<'a> {
             metadata_guard,
             ssh: Ssh {
                 port: access.ssh_port,
-                is_trusted: inventory.trusted_roles.iter().any(|role| node.has_role(role)),
+                is_trusted: trusted_roles(inventory).iter().any(|role| node.has_role(role)),
                 ..ssh
             },
             dns,
             time,
+            proxy,
             groups: accounts.groups.clone(),
             users: accounts.users.clone(),
             repositories: repositories.unwrap_or_default(),
@@ -180,7 +241,8 @@ impl<'a> RoleReader<'a> {
             expect,
             held: self.held.take(),
         };
-        Some(Resolved { spec, access, needs: self.needs.take(), reads_known_nodes: self.reads_known_nodes.get() })
+        let (needs, reads_known_nodes) = (self.needs.take(), self.reads_known_nodes.get());
+        Some(Resolved { spec, access, needs, reads_known_nodes, family: node.profile.family, on_red_hat: None })
     }
 
     pub fn disks(&self, config: &Yaml) -> BTreeMap<AbsolutePath, Disk> {
@@ -193,13 +255,29 @@ impl<'a> RoleReader<'a> {
 
     /// Whether what was just read rests on an address that is not known yet.
     pub fn is_waiting(&self) -> bool {
-        self.waits_for.borrow().is_some()
+        self.waits_for.borrow().is_some() || !self.waiting.borrow().is_empty()
+    }
+
+    /// A template at, above or within `path` that rests on such an address.
+    fn waiting_at(&self, path: &[&str]) -> Option<Waiting> {
+        let is_on_path = |it: &&Waiting| it.path.iter().zip(path).all(|(one, other)| &**one == *other);
+        self.waiting.borrow().iter().find(is_on_path).cloned()
+    }
+
+    fn refuse_wait_at(&self, path: &[&str]) {
+        self.waiting_at(path).inspect(|Waiting { at, node, .. }| self.report(*at, cannot_wait(node)));
+    }
+
+    /// The node that what was just read at `path` waits for.
+    fn take_wait(&self, path: &[&str]) -> Option<NodeName> {
+        self.waits_for.take().or_else(|| Some(self.waiting_at(path)?.node))
     }
 
     /// Reads the key of a step that is held as a whole.
     fn step<T>(&self, step: StepName, config: &Yaml, read: impl FnOnce(&Self, &Yaml) -> Option<T>) -> Option<T> {
-        let yaml = config.get(&step.to_string())?;
-        self.unless_held(step, "", || read(self, yaml))
+        let key = step.to_string();
+        let yaml = config.get(&key)?;
+        self.unless_held(step, "", &[&key], || read(self, yaml))
     }
 
     /// Reads the key of a step whose items are held one by one.
@@ -209,8 +287,17 @@ impl<'a> RoleReader<'a> {
         config: &Yaml,
         read: impl Fn(&K, &Yaml) -> Option<T>,
     ) -> BTreeMap<K, T> {
-        let read = |key: &K, yaml: &Yaml| self.unless_held(step, &key.to_string(), || read(key, yaml));
-        self.named(config.get(&step.to_string()), &format!("`{step}`"), read)
+        let name = step.to_string();
+        let read = |key: &K, yaml: &Yaml| {
+            let item = key.to_string();
+            // A directory that waits holds the files within it too.
+            let is_around = |it: &&Waiting| {
+                *it.path[0] == name && it.path.get(1).is_some_and(|top| item.starts_with(&format!("{top}/")))
+            };
+            let around = self.waiting.borrow().iter().find(is_around).map(|it| it.path[1].clone());
+            self.unless_held(step, &item, &[&name, around.as_deref().unwrap_or(&item)], || read(key, yaml))
+        };
+        self.named(config.get(&name), &format!("`{step}`"), read)
     }
 
     /// Reads a map whose keys are names. Null stands for an entry that is not there.
@@ -221,7 +308,7 @@ impl<'a> RoleReader<'a> {
         read: impl Fn(&K, &Yaml) -> Option<T>,
     ) -> BTreeMap<K, T> {
         let entry = |(name, at, yaml): (_, _, &Yaml)| {
-            if matches!(yaml.value, super::yaml::Value::Null { is_blank: true }) {
+            if yaml.is_blank() {
                 return self.fail(at, "this entry has no value; give it one, or write `null` to remove it");
             }
             let key = self.parse_text(at, name).filter(|_| !yaml.is_null())?;
@@ -235,17 +322,14 @@ impl<'a> RoleReader<'a> {
     fn never_held<T>(&self, yaml: Option<&Yaml>, read: impl FnOnce() -> T) -> T {
         let value = read();
         if let (Some(yaml), Some(node)) = (yaml, self.waits_for.take()) {
-            self.report(
-                yaml.at,
-                format!("this is needed before nodes enrol, so it cannot use the undeclared `ip` of {node}"),
-            );
+            self.report(yaml.at, cannot_wait(&node));
         }
         value
     }
 
-    fn unless_held<T>(&self, step: StepName, item: &str, read: impl FnOnce() -> Option<T>) -> Option<T> {
+    fn unless_held<T>(&self, step: StepName, item: &str, path: &[&str], read: impl FnOnce() -> Option<T>) -> Option<T> {
         let value = read();
-        let Some(node) = self.waits_for.take() else { return value };
+        let Some(node) = self.take_wait(path) else { return value };
         self.held.borrow_mut().push(Hold { step, item: item.to_owned(), node });
         None
     }
@@ -260,18 +344,26 @@ impl<'a> RoleReader<'a> {
     }
 
     fn literal(&self, yaml: &Yaml, text: &str) -> Option<Content> {
-        self.once((identity(Some(yaml)), false), || Some(Content(vec![Part::Text(text.into())])))
+        self.once(yaml, false, || Some(Content(vec![Part::Text(text.into())])))
     }
 
-    fn once(&self, key: (usize, bool), read: impl FnOnce() -> Option<Content>) -> Option<Content> {
-        Some(match lock(&self.inventory().literals).entry(key) {
+    fn once(&self, yaml: &Yaml, is_base64: bool, read: impl FnOnce() -> Option<Content>) -> Option<Content> {
+        // It does not live as long as the inventory, so another value may come to have its identity.
+        if yaml.is_given() {
+            return read();
+        }
+        Some(match lock(&self.inventory().literals).entry((identity(Some(yaml)), is_base64)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => place.insert(read()?).clone(),
         })
     }
 
     fn local_file(&self, path: &Yaml) -> Option<Arc<LocalFile>> {
-        self.inventory().local_files.get(&self.text(path)?).map_err(|why| self.report(path.at, why)).ok()
+        self.inventory()
+            .local_files
+            .get(&self.inventory().local_path(path, &self.text(path)?))
+            .map_err(|why| self.report(path.at, why))
+            .ok()
     }
 
     fn render(&self, templates: &Templates, yaml: &Yaml, report: impl Fn(&TemplateError)) -> Option<Content> {
@@ -279,21 +371,44 @@ impl<'a> RoleReader<'a> {
         if self.reports_template_errors {
             compiled.as_ref().err().inspect(|error| report(error));
         }
-        let (rendered, reads) = self.resolver.render(templates, compiled.as_ref().ok()?, yaml, self.node?);
+        let (rendered, reads) =
+            self.resolver.text(Job { templates, template: compiled.as_ref().ok()?, yaml }, self.node?);
         self.reads.borrow_mut().add(&reads);
         let rendered = rendered.inspect_err(report).ok()?;
         self.reads_known_nodes.set(self.reads_known_nodes.get() || rendered.reads_known_nodes);
         if let Some(node) = rendered.waits_for {
             self.waits_for.borrow_mut().get_or_insert(node);
         }
-        Some(rendered.content)
+        Some(rendered.value)
     }
+}
+
+fn cannot_wait(node: &NodeName) -> String {
+    format!("this is needed before nodes enrol, so it cannot use the undeclared `ip` of {node}")
+}
+
+/// The roles that any `ssh.trust_hosts` names. A template there may come to name any.
+fn trusted_roles(inventory: &Inventory) -> &BTreeSet<String> {
+    inventory.trusted_roles.get_or_init(|| {
+        let (resolver, mut roles) = (Resolver::new(inventory.clone(), Arc::default()), BTreeSet::new());
+        for node in &inventory.nodes {
+            let config = RoleReader::new(&resolver, Some(node), &RefCell::default()).config(&["ssh"]);
+            for item in items(config.get("ssh").and_then(|ssh| ssh.get("trust_hosts"))) {
+                let role = if inventory.templates.get(item).is_some() { Some("all") } else { item.as_str() };
+                roles.extend(role.map(|role| role.trim_start_matches('@').to_owned()));
+            }
+        }
+        roles
+    })
 }
 
 impl Read for RoleReader<'_> {
     fn report(&self, at: Position, message: String) {
-        let context = self.node.map(|node| format!(" (for {})", node.name)).unwrap_or_default();
-        self.findings.borrow_mut().add_with_context(at, message, context);
+        let context = self.node.map(|node| match node.profile.family {
+            Some(family) => format!(" (for {} on {family})", node.name),
+            None => format!(" (for {})", node.name),
+        });
+        self.findings.borrow_mut().add_with_context(at, message, context.unwrap_or_default());
     }
 
     fn edition(&self) -> Edition {
@@ -309,6 +424,19 @@ impl Read for RoleReader<'_> {
             return self.fail(yaml.at, "a secret can stand only in a file's `content` and a hook's `env`");
         }
         Some(content.to_string().into())
+    }
+
+    fn refuse_as_map(&self, yaml: &Yaml, of: &str) {
+        match yaml.as_str().filter(|_| self.inventory().templates.get(yaml).is_some()) {
+            None => self.report(yaml.at, not_a_map(yaml, of)),
+            Some(text) if self.content(yaml, text).is_some() => {
+                self.report(
+                    yaml.at,
+                    format!("{of} must be a map, and this gives text; only a single `{{{{ }}}}` can give a map"),
+                );
+            }
+            Some(_) => {}
+        }
     }
 
     fn is_complete(&self) -> bool {

@@ -22,7 +22,7 @@ pub const REPOSITORY: Keys = Keys {
         key("suite", Text, "For `apt`."),
         key("components", Texts, "For `apt`. Default: main."),
         key("key", Text, "The armoured public key."),
-        key("key_file", Text, "A local file that holds that key."),
+        key("key_file", LocalPath, "A local file that holds that key."),
         key("unsigned", Flag, "Uses the repository without checking signatures."),
     ],
 };
@@ -69,7 +69,7 @@ pub fn read_repositories(r: &RoleReader<'_>, yaml: Option<&Yaml>) -> BTreeMap<La
     })
 }
 
-fn read_url(r: &RoleReader<'_>, yaml: &Yaml) -> Option<Line> {
+pub fn read_url(r: &RoleReader<'_>, yaml: &Yaml) -> Option<Line> {
     let url: Line = r.expect(yaml, "an `http`, `https` or `file` URL with no spaces", |url| {
         let rest = ["http://", "https://", "file:/"].iter().find_map(|scheme| url.strip_prefix(scheme))?;
         url.parse().ok().filter(|_| !rest.is_empty() && !rest.contains(char::is_whitespace))

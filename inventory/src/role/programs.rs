@@ -15,7 +15,7 @@ use crate::{
         key,
     },
     problem::Position,
-    reader::Read,
+    reader::{Read, is_variable_name},
     spelling,
     yaml::Yaml,
 };
@@ -165,10 +165,10 @@ impl Reader<'_> {
 
     fn variable(&self, name: &str, yaml: &Yaml) -> Option<Content> {
         let r = self.r;
-        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match yaml.as_str() {
-            _ if !is_name => r.fail(yaml.at, format!("`{name}` cannot name a variable: use letters, digits and `_`")),
+            _ if !is_variable_name(name) => {
+                r.fail(yaml.at, format!("`{name}` cannot name a variable: use letters, digits and `_`"))
+            }
             Some(text) if !text.contains('\0') => {
                 let content = files::checked(r, yaml.at, r.content(yaml, text)?)?;
                 let is_binary = |name: &&_| r.inventory().secrets.get(*name).is_some_and(|kind| kind.is_binary());

@@ -31,7 +31,7 @@ pub const DIRECTORY: Keys = Keys {
         key("bind", Map(&BIND), "The account that nodes use to search LDAP."),
         key("schema", Choice(&SCHEMAS), "LDAP's schema."),
         key("home", Text, "Users' homes, in which %u is the name."),
-        key("ca_file", Text, "A local file of certificates that vouch for the servers."),
+        key("ca_file", LocalPath, "A local file of certificates that vouch for the servers."),
         key("qualified_names", Flag, "Users are NAME@domain."),
         key("sssd_options", ByName(&Text), "Further options for sssd's domain."),
     ],
@@ -198,7 +198,12 @@ fn read_credentials(r: &Literal<'_>, yaml: &Yaml, keys: &Keys, secrets: &Secrets
 
 fn read_ca(r: &Literal<'_>, yaml: &Yaml, files: &LocalFiles) -> Option<String> {
     let path = r.text(yaml)?;
-    let pem = files.get(&path).map_err(|why| r.report(yaml.at, why)).ok()?.text().unwrap_or_default();
+    let pem = files
+        .get(&r.file_names.local_path(yaml.at, &path))
+        .map_err(|why| r.report(yaml.at, why))
+        .ok()?
+        .text()
+        .unwrap_or_default();
     let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     match certificates {
         _ if pem.contains("PRIVATE KEY") => {

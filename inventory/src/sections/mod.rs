@@ -2,10 +2,12 @@
 //! the others are found too.
 
 mod admin;
+mod cloud_config;
 mod controller;
 mod directory;
 mod nodes;
 mod pools;
+mod profiles;
 mod roles;
 mod secrets;
 
@@ -16,6 +18,7 @@ use muster_proto::{DnsName, NodeName};
 
 use crate::{
     edition::Edition,
+    file_names::FileNames,
     keys::{Keys, Shape::*, key, required},
     local_files::LocalFiles,
     model::{Cloud, Contents, Inventory},
@@ -32,8 +35,10 @@ pub const INVENTORY: Keys = Keys {
     known: &[
         required("version", Exactly(1), "The inventory's version."),
         required("cluster", Text, "The cluster's name."),
+        key("include", Texts, "Files or globs, relative to this file. This file overrides them."),
         key("domain", Text, "Each node is NAME.domain. Default: CLUSTER.internal."),
         key("cloud", Choice(&CLOUDS), "The cloud whose limit on the size of user data is checked."),
+        key("cloud_config", Either(&[LocalPath, Data]), "A local file of cloud-config, for every node's user data."),
         key("networks", ByName(&Texts), "Names for lists of CIDRs."),
         required("controller", Map(&controller::CONTROLLER), "Where nodes find the controller."),
         key("vars", Data, "Values for templates. They are never rendered."),
@@ -64,8 +69,21 @@ const CLOUDS: [(&str, Cloud); 7] = [
     cloud("gcp", Some(262_144)),
 ];
 
-pub fn read(document: &Yaml, local_files: LocalFiles, edition: Edition, findings: &mut Findings) -> Option<Inventory> {
-    let r = &Literal { findings: RefCell::new(findings), edition };
+/// An inventory's files, once they are parsed.
+pub struct Parsed<'a> {
+    pub merged: &'a Yaml,
+    pub cloud_config: Option<&'a Yaml>,
+    pub file_names: &'a FileNames,
+}
+
+pub fn read(
+    parsed: Parsed<'_>,
+    local_files: LocalFiles,
+    edition: Edition,
+    findings: &mut Findings,
+) -> Option<Inventory> {
+    let Parsed { merged: document, cloud_config, file_names } = parsed;
+    let r = &Literal { findings: RefCell::new(findings), edition, file_names };
     let top = r.fields(document, &INVENTORY)?;
     if let Some(version) = r.required(top, "version", INVENTORY.of) {
         r.expect(version, "1, the only inventory version that this Muster reads", |text| (text == "1").then_some(()));
@@ -78,7 +96,7 @@ pub fn read(document: &Yaml, local_files: LocalFiles, edition: Edition, findings
     let networks = read_networks(r, top.get("networks"));
     let secrets = secrets::read(r, top.get("secrets"));
 
-    let mut roles = roles::Roles::read(r, top);
+    let mut roles = roles::Roles::read(r, top, &local_files);
     let mut nodes = nodes::Nodes::default();
     nodes.read(r, top.get("nodes"), &mut roles);
     let pools = pools::read(r, top.get("pools"), &networks, &mut roles, &mut nodes);
@@ -94,7 +112,10 @@ pub fn read(document: &Yaml, local_files: LocalFiles, edition: Edition, findings
         controller_allow_from: None,
         admin: top.get("admin").and_then(|yaml| admin::read(r, yaml)),
         jump: admin::read_jump(r, top.get("admin"), &nodes),
-        trusted_roles: roles::trusted(&nodes),
+        trusted_roles: Default::default(),
+        secret_sources: secrets::read_sources(r, top.get("secrets")),
+        cloud_config: cloud_config.and_then(|yaml| cloud_config::read(r, yaml, top)),
+        file_names: file_names.clone(),
         directory: top.get("directory").and_then(|yaml| directory::read(r, yaml, &secrets, &local_files)),
         directory_section: top.get("directory").map(Yaml::to_json),
         secrets,

@@ -30,7 +30,7 @@ pub const NODE: Keys = Keys {
 #[derive(Default)]
 pub struct Nodes {
     nodes: Vec<Node>,
-    line_by_name: HashMap<NodeName, usize>,
+    place_by_name: HashMap<NodeName, Position>,
     name_by_address: HashMap<IpAddr, NodeName>,
 }
 
@@ -62,7 +62,7 @@ impl Nodes {
     /// The names of a nodeset that nothing else has.
     pub fn claim_names(&mut self, r: &Literal<'_>, at: Position, set: &str) -> Vec<NodeName> {
         let expanded = nodeset::expand(set).map_err(|why| r.report(at, why)).unwrap_or_default();
-        if self.line_by_name.len() + expanded.len() > nodeset::MAX_NAMES {
+        if self.place_by_name.len() + expanded.len() > nodeset::MAX_NAMES {
             r.report(at, format!("the inventory has more than {} names", nodeset::MAX_NAMES));
             return Vec::new();
         }
@@ -77,13 +77,13 @@ impl Nodes {
         let mut names = names.unwrap_or_default();
         let mut repeated = Vec::new();
         names.retain(|name| {
-            let earlier = self.line_by_name.insert(name.clone(), at.line);
-            repeated.extend(earlier.map(|line| (name.clone(), line)));
+            let earlier = self.place_by_name.insert(name.clone(), at);
+            repeated.extend(earlier.map(|place| (name.clone(), place)));
             earlier.is_none()
         });
-        if let Some((_, line)) = repeated.first() {
+        if let Some((_, place)) = repeated.first() {
             let set = nodeset::fold(repeated.iter().map(|(name, _)| name.as_str()));
-            r.report(at, format!("duplicate name: {set} is already on line {line}"));
+            r.report(at, format!("duplicate name: {set} is already {}", r.file_names.place(*place, at)));
         }
         names
     }

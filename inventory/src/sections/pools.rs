@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
-use muster_proto::NodeName;
+use muster_proto::{NodeName, nodeset};
 
 use super::{
     nodes::{Nodes, default_prefix, read_prefix},
@@ -57,6 +57,7 @@ pub fn read(
         let allow_from = r.required(entry, "allow_from", POOL.of).map(|from| r.network_list(from, networks));
         let pool = Arc::new(Pool {
             name: name.clone(),
+            names: nodeset::fold(names.iter().map(NodeName::as_str)),
             name_from: entry
                 .get("name_from")
                 .and_then(|from| r.choice(from, &NAME_FROM))

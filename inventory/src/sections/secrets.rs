@@ -6,8 +6,8 @@ use muster_proto::SecretName;
 
 use crate::{
     keys::{Keys, Shape::*, key},
-    model::SecretKind,
-    reader::{Literal, Read},
+    model::{SecretKind, SecretSource},
+    reader::{Literal, Read, is_variable_name},
     yaml::Yaml,
 };
 
@@ -15,6 +15,8 @@ pub const SECRET: Keys = Keys {
     of: "a secret",
     known: &[
         key("generate", Choice(&KINDS), "Without it, you supply the value with `muster secret set`."),
+        key("env", Text, "The environment variable from which `muster apply` reads the value."),
+        key("file", LocalPath, "The file from which `muster apply` reads the value."),
         key("length", Count, "Bytes, characters or words."),
     ],
 };
@@ -35,6 +37,31 @@ pub fn read(r: &Literal<'_>, yaml: Option<&Yaml>) -> BTreeMap<SecretName, Secret
         Some((r.parse_text(at, name)?, kind))
     };
     r.entries(yaml, "`secrets`").filter_map(secret).collect()
+}
+
+pub fn read_sources(r: &Literal<'_>, yaml: Option<&Yaml>) -> BTreeMap<SecretName, SecretSource> {
+    let entries = yaml.and_then(Yaml::as_map).into_iter().flatten();
+    entries.filter_map(|(name, entry)| Some((name.parse().ok()?, read_source(r, &entry.value)?))).collect()
+}
+
+fn read_source(r: &Literal<'_>, secret: &Yaml) -> Option<SecretSource> {
+    let mut given = ["generate", "env", "file"].into_iter().filter_map(|key| Some((key, secret.get(key)?)));
+    match (given.next()?, given.next()) {
+        ((one, _), Some((other, yaml))) => r.fail(yaml.at, format!("a secret has `{one}` or `{other}`, not both")),
+        (("env", yaml), None) => {
+            let name = r.text(yaml)?;
+            // Not quoted, since it may be the value itself.
+            if !is_variable_name(&name) {
+                return r.fail(yaml.at, "`env` takes the name of a variable, with no `$`: letters, digits and `_`");
+            }
+            Some(SecretSource::Variable(name.into()))
+        }
+        (("file", yaml), None) => r.expect(yaml, "the path of a file, with no `~`", |path| {
+            (!path.is_empty() && !path.starts_with('~'))
+                .then(|| SecretSource::File(r.file_names.local_path(yaml.at, path)))
+        }),
+        _ => None,
+    }
 }
 
 fn read_kind(r: &Literal<'_>, yaml: &Yaml) -> Option<SecretKind> {

@@ -3,7 +3,7 @@
 use std::{hash::BuildHasher, sync::LazyLock};
 
 use minijinja::{
-    Error, ErrorKind,
+    Error, ErrorKind, State,
     machinery::{Span, Token},
 };
 use muster_proto::{
@@ -17,7 +17,15 @@ pub const MISUSE: &str = "a secret is opaque: write `{{ secret(\"NAME\") }}` by 
 /// Unpredictable, so that text in `vars` cannot pass for a mark.
 static MARK: LazyLock<String> = LazyLock::new(|| format!("\0{:x}\0", std::hash::RandomState::new().hash_one(0)));
 
-pub fn mark(name: &str) -> Result<String, Error> {
+struct MarksMade(usize);
+
+/// A mark in an included file can still be captured. It then fails to reach the output whole.
+pub fn marks_made(state: &State<'_, '_>) -> usize {
+    state.get_extension::<MarksMade>().map_or(0, |made| made.0)
+}
+
+pub fn mark(state: &mut State<'_, '_>, name: &str) -> Result<String, Error> {
+    state.get_or_insert_extension(MarksMade(0)).0 += 1;
     let name = name.parse::<SecretName>().map_err(|why| Error::new(ErrorKind::InvalidOperation, why.to_string()))?;
     Ok(format!("{0}{name}{0}", *MARK))
 }

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use crate::problem::Position;
 
-pub use self::parser::{parse, parse_leniently, pasted_before};
+pub use self::parser::{parse, parse_further, parse_leniently, pasted_before};
 
 pub const MAX_DEPTH: usize = 64;
 /// Counted with every alias written out.
@@ -39,6 +39,10 @@ pub enum Style {
     Quoted,
     /// `|`, whose lines are the file's lines.
     Block,
+    /// A template gave it, so it is never a template itself.
+    Given {
+        is_number: bool,
+    },
 }
 
 pub type Map = IndexMap<Arc<str>, Entry>;
@@ -68,7 +72,7 @@ pub fn boolean(text: &str) -> Option<bool> {
 impl<'a> Untyped<'a> {
     /// A number is one only if it prints as it was typed: `0644` and `1.10` stay text.
     pub fn of(text: &'a str, style: Style) -> Self {
-        if style != Style::Bare {
+        if !matches!(style, Style::Bare | Style::Given { is_number: true }) {
             return Self::Text(text);
         }
         let integer = || text.parse().ok().filter(|number: &i64| number.to_string() == text);
@@ -78,9 +82,44 @@ impl<'a> Untyped<'a> {
     }
 }
 
+impl From<Untyped<'_>> for minijinja::Value {
+    fn from(untyped: Untyped<'_>) -> Self {
+        match untyped {
+            Untyped::Bool(value) => value.into(),
+            Untyped::Integer(value) => value.into(),
+            Untyped::Float(value) => value.into(),
+            Untyped::Text(value) => value.into(),
+        }
+    }
+}
+
 impl Yaml {
     pub fn map(at: Position, map: Map) -> Self {
         Self { at, value: Value::Map(Arc::new(map)) }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        matches!(self.value, Value::Null { is_blank: true })
+    }
+
+    pub fn is_given(&self) -> bool {
+        matches!(self.value, Value::Scalar(_, Style::Given { .. }))
+    }
+
+    /// Whether both mean the same, wherever they stand and however they are quoted.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Null { .. }, Value::Null { .. }) => true,
+            (Value::Scalar(one, _), Value::Scalar(theirs, _)) => one == theirs || self.to_json() == other.to_json(),
+            (Value::List(one), Value::List(theirs)) => {
+                one.len() == theirs.len() && one.iter().zip(theirs.iter()).all(|(one, theirs)| one.is_same(theirs))
+            }
+            (Value::Map(one), Value::Map(theirs)) => {
+                let has = |(key, entry): (_, &Entry)| theirs.get(key).is_some_and(|it| entry.value.is_same(&it.value));
+                one.len() == theirs.len() && one.iter().all(has)
+            }
+            _ => false,
+        }
     }
 
     pub fn is_null(&self) -> bool {

@@ -9,29 +9,41 @@ use crate::problem::{Findings, Position};
 
 /// Returns nothing after an error that leaves the rest of the text unreadable.
 pub fn parse(text: &str, findings: &mut Findings) -> Option<Yaml> {
-    build(text, findings, None)
+    parse_further(text, 0, &mut 0, findings)
+}
+
+/// One of an inventory's files, which share one count of `values`. Any but the first may be empty.
+pub fn parse_further(text: &str, file: usize, values: &mut usize, findings: &mut Findings) -> Option<Yaml> {
+    build(text, file, values, findings, None)
 }
 
 /// As Ansible reads YAML: a file may be empty, `!unsafe` and `!vault` mark text, and a repeated key's last value wins.
 pub fn parse_leniently(text: &str, findings: &mut Findings, warnings: &mut Findings) -> Option<Yaml> {
-    build(text, findings, Some(warnings))
+    build(text, 0, &mut 0, findings, Some(warnings))
 }
 
-fn build<'a>(text: &str, findings: &'a mut Findings, warnings: Option<&'a mut Findings>) -> Option<Yaml> {
-    let is_lenient = warnings.is_some();
+fn build<'a>(
+    text: &str,
+    file: usize,
+    values: &mut usize,
+    findings: &'a mut Findings,
+    warnings: Option<&'a mut Findings>,
+) -> Option<Yaml> {
+    let may_be_empty = warnings.is_some() || file > 0;
     let mut builder =
-        Builder { findings, warnings, open: Vec::new(), anchors: HashMap::new(), values: 0, document: None };
+        Builder { findings, warnings, open: Vec::new(), anchors: HashMap::new(), values: *values, document: None };
     let built = Parser::new_from_str(text).try_for_each(|event| {
         let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
-        builder.take(event, position(&span.start))
+        builder.take(event, Position { file, ..position(&span.start) })
     });
+    *values = builder.values;
     match (built, builder.document) {
         (Ok(()), Some(document)) => return Some(document),
-        (Ok(()), None) if is_lenient => {
-            return Some(Yaml { at: Position::START, value: Value::Null { is_blank: true } });
+        (Ok(()), None) if may_be_empty => {
+            return Some(Yaml { at: Position { file, ..Position::START }, value: Value::Null { is_blank: true } });
         }
         (Ok(()), None) => findings.add(Position::START, "the file is empty; `muster init` writes a starter"),
-        (Err((at, message)), _) => findings.add(at, message),
+        (Err((at, message)), _) => findings.add(Position { file, ..at }, message),
     }
     None
 }
@@ -39,7 +51,7 @@ fn build<'a>(text: &str, findings: &'a mut Findings, warnings: Option<&'a mut Fi
 type Fatal = (Position, String);
 
 fn position(marker: &Marker) -> Position {
-    Position { line: marker.line(), column: marker.col() + 1 }
+    Position::new(marker.line(), marker.col() + 1)
 }
 
 fn syntax_error(error: &ScanError, text: &str) -> Fatal {
@@ -55,7 +67,7 @@ fn syntax_error(error: &ScanError, text: &str) -> Fatal {
     }
     let comment = text.lines().take(at.line).position(|line| line.trim_start().starts_with("//"));
     if let Some(index) = comment.filter(|index| at.line - index <= 4) {
-        return (Position { line: index + 1, column: 1 }, "a comment starts with `#`, and not with `//`".into());
+        return (Position::new(index + 1, 1), "a comment starts with `#`, and not with `//`".into());
     }
     let advice = match line.chars().nth(at.column - 1) {
         Some('@') => "; put `@role` in quotes",
@@ -70,10 +82,10 @@ fn syntax_error(error: &ScanError, text: &str) -> Fatal {
 pub fn pasted_before(error: Position, text: &str) -> Option<(Position, String)> {
     text.lines().zip(1..).take(error.line).skip(error.line.saturating_sub(4)).find_map(|(content, line)| {
         if content.starts_with("```") {
-            return Some((Position { line, column: 1 }, "this is a Markdown fence; remove it".into()));
+            return Some((Position::new(line, 1), "this is a Markdown fence; remove it".into()));
         }
         let column = content.chars().position(|c| c == '\u{a0}')? + 1;
-        Some((Position { line, column }, "this is a no-break space; type an ordinary one".into()))
+        Some((Position::new(line, column), "this is a no-break space; type an ordinary one".into()))
     })
 }
 
@@ -158,7 +170,7 @@ impl Builder<'_> {
 
     fn finish(&mut self, measured: Measured, anchor: usize, at: Position) -> Result<(), Fatal> {
         if self.values > MAX_VALUES {
-            return Err((at, format!("with its aliases written out, the file has more than {MAX_VALUES} values")));
+            return Err((at, format!("with its aliases written out, there are more than {MAX_VALUES} values in all")));
         }
         if self.open.len() + measured.depth > MAX_DEPTH {
             return Err((at, format!("this is nested more than {MAX_DEPTH} deep")));

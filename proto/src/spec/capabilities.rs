@@ -30,6 +30,9 @@ const ADDITIONS: &[Addition] = &[
         capability: "package-architectures",
         is_used: |spec| spec.packages.keys().any(|name| name.architecture().is_some()),
     },
+    Addition { capability: "absent-files", is_used: |spec| spec.files.values().any(|file| file.absent) },
+    Addition { capability: "file-blocks", is_used: |spec| spec.files.values().any(|file| file.block) },
+    Addition { capability: "downloads", is_used: |spec| spec.files.values().any(|file| file.download.is_some()) },
     Addition { capability: "sysctl-names", is_used: |spec| !spec.kernel.sysctl.keys().all(is_base_sysctl) },
     Addition { capability: "unit-names", is_used: |spec| !spec.services.keys().all(is_base_unit) },
     Addition {
@@ -154,6 +157,9 @@ mod tests {
             (json!({"kernel": {"sysctl": {"net.ipv4.conf.eth*.rp_filter": "2"}}}), "sysctl-names"),
             (json!({"services": {"worker@.service": {}}}), "unit-names"),
             (json!({"services": {"jobs.slice": {}}}), "unit-names"),
+            (json!({"files": {"/a": {"absent": true}}}), "absent-files"),
+            (json!({"files": {"/a": {"block": true}}}), "file-blocks"),
+            (json!({"proxy": {"url": "http://squid:3128", "except": []}}), "proxy"),
             (json!({"groups": {"3d": {"gid": 900}}}), "account-names"),
         ] {
             assert_eq!(needs(keys), ["base", capability]);

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccountName, Line, Mode, SecretName, blob::Shared};
+use crate::{AccountName, Line, Mode, SecretName, Sha256, blob::Shared};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
-    /// Empty for a link or a directory.
+    /// Empty unless it is a plain file or a block.
     #[serde(default)]
     pub content: Content,
     /// Where it points, if it is a symbolic link.
@@ -17,12 +17,37 @@ pub struct File {
     pub link: Option<Line>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub directory: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub absent: bool,
+    /// The content is only some lines of the file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub block: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub download: Option<Download>,
     /// A name or a number. Root by default.
     pub owner: Option<AccountName>,
     /// A name or a number. The owner's own group by default.
     pub group: Option<AccountName>,
     /// Absent for a link, and for a directory that keeps the mode it has.
     pub mode: Option<Mode>,
+}
+
+/// The node fetches it itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Download {
+    pub url: Line,
+    pub sha256: Sha256,
+    /// It is an archive, and the file's path is the directory for its members.
+    pub unpack: bool,
+    /// How many leading parts each member's path loses.
+    pub strip: u32,
+}
+
+impl File {
+    /// Whether other files can lie beneath its path.
+    pub fn is_directory(&self) -> bool {
+        self.directory || self.download.as_ref().is_some_and(|download| download.unpack)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ mod kernel;
 mod order;
 mod packages;
 mod programs;
+mod proxy;
 mod secrets;
 mod storage;
 mod system;
@@ -24,12 +25,13 @@ pub use accounts::{Group, Password, User};
 pub use capabilities::has_capability;
 pub use directory::{ActiveDirectory, Bind, Directory, FreeIpa, Ldap, LdapUrl, Provider, domain_dn};
 pub use expect::{Expect, ExpectMode};
-pub use files::{Content, File, Part};
+pub use files::{Content, Download, File, Part};
 pub use firewall::{PortRange, Protocol, Rule};
 pub use kernel::{Kernel, Limit, Module};
 pub use order::{After, Order};
 pub use packages::{AgentUpgrade, PackageState, PackageUpgrade, Repository, RepositoryKind, Upgrade};
 pub use programs::{Check, Hook, Program, Service, ServiceState, When};
+pub use proxy::Proxy;
 use secrets::{UsesSecrets, no_secrets_in, secrets_of};
 use serde::{Deserialize, Serialize};
 pub use storage::{
@@ -111,6 +113,10 @@ steps! {
     Ssh { ssh: Ssh }
     Dns { dns: Option<Dns> }
     Time { time: Option<Time> }
+    Proxy {
+        #[serde(skip_serializing_if = "is_default")]
+        proxy: Option<Proxy>,
+    }
     Accounts { groups: BTreeMap<LocalName, Group>, users: Shared<BTreeMap<LocalName, User>> }
     Packages {
         repositories: BTreeMap<Label, Repository>,
@@ -147,7 +153,7 @@ secrets_of! {
 }
 
 no_secrets_in!(Check, Disk, Dns, Expect, Export, Group, Kernel, PackageState, Repository, Rule, Service, Ssh, Time);
-no_secrets_in!(BTreeSet<u16>, Upgrade);
+no_secrets_in!(BTreeSet<u16>, Proxy, Upgrade);
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -167,6 +173,17 @@ pub struct Hold {
 impl Spec {
     pub fn fqdn(&self) -> String {
         format!("{}.{}", self.name, self.domain)
+    }
+
+    /// Whether `files` decides all that is at this path, and not only a block of lines.
+    pub fn owns_file(&self, path: &str) -> bool {
+        self.files.get(path).is_some_and(|file| !file.block)
+    }
+
+    /// All of what `files` puts in a plain file. It is empty for one that is to be absent.
+    pub fn file_content(&self, path: &str) -> Option<&Content> {
+        let file = self.files.get(path).filter(|file| file.link.is_none() && !file.block && file.download.is_none());
+        file.map(|file| &file.content)
     }
 }
 

@@ -136,8 +136,19 @@ async fn boot(nodes: Vec<(Bootstrap, Identity)>) {
         let (save, patience) = (Arc::new(|_: &Identity| Ok(())), Patience::default());
         let (hostname, parts) = Default::default();
         tokio::spawn(
-            Link { settings, identity, save, hostname, received, parts, known_parts: known_part, events, patience }
-                .run(),
+            Link {
+                settings,
+                identity,
+                save,
+                hostname,
+                family: Some(muster_proto::Family::Debian),
+                received,
+                parts,
+                known_parts: known_part,
+                events,
+                patience,
+            }
+            .run(),
         );
         tokio::spawn(play(heard, hold));
         // A real node has a CPU of its own. This one must not find its timers run out before it has had a chance to act.

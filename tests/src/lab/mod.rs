@@ -23,6 +23,7 @@ pub mod ssh;
 mod stages;
 mod time_server;
 mod vm;
+pub mod web_proxy;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

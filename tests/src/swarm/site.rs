@@ -26,7 +26,10 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 const ROLES: &str = r#"
 secrets: {munge_key: {generate: bytes, length: 1024}}
 roles:
+  member:
+    packages: {munge: present, slurm-client: present}
   head:
+    use: [member]
     exports:
       /srv/home: {to: ["@login", "@compute"]}
       /srv/apps: {to: ["@compute"], read_only: true}
@@ -34,9 +37,11 @@ roles:
       nfs: {ports: [2049], from: ["@login", "@compute"]}
       slurmctld: {ports: [6817], from: ["@all"]}
   login:
+    use: [member]
     mounts: {/home: {type: nfs, source: "head1:/srv/home"}}
     firewall: {ssh: {from: [anywhere]}}
   compute:
+    use: [member]
     ssh: {trust_hosts: ["@login", "@compute"]}
     mounts:
       /home: {type: nfs, source: "head1:/srv/home"}
@@ -44,20 +49,18 @@ roles:
     packages: {slurmd: present}
     services: {slurmd: {restart_on: [/etc/slurm/slurm.conf]}}
     firewall: {mpi: {ports: [1024-65535], from: ["@compute"]}}
-  large:
-    files: {/opt/tool.bin: {source: tool.bin}}
   all:
     enrol: {allow_from: [127.0.0.0/8]}
-    packages: {munge: present, slurm-client: present}
     files:
       /etc/munge/munge.key: {secret: munge_key}
-      /etc/slurm/slurm.conf: {source: slurm.conf}
+      /etc/slurm/slurm.conf: {source: ../slurm.conf}
       /etc/motd: {content: "{{ node.fqdn }} has the roles {{ node.roles | join(', ') }}. Edition {{ vars.edition }}.\n"}
     firewall:
       ssh: {ports: [22], from: ["@all"]}
       slurmd: {ports: [6818], from: ["@head", "@login"]}
-    users:
 "#;
+
+const MAIN: &str = "include: [site/*.yaml]\nroles: {large: {files: {/opt/tool.bin: {source: tool.bin}}}}\n";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Addresses {
@@ -99,11 +102,11 @@ impl Site {
         Self { compute: self.compute + 1, ..self }
     }
 
-    /// The inventory's body, for `Cluster::write`.
-    pub fn inventory(&self) -> String {
+    /// Writes the included file that lists the nodes. Returns the main file's body, for `Cluster::write`.
+    pub fn inventory(&self, cluster: &Cluster) -> Result<String> {
         let Self { compute, edition, .. } = self;
         let roles = if self.all_have_large_file { "[compute, large]" } else { "[compute]" };
-        let mut text = format!("vars: {{edition: {edition}, node_size: CPUs=96 RealMemory=380000}}\nnodes:\n");
+        let mut text = String::from("nodes:\n");
         text += "  head1: {roles: [head], ip: 10.0.0.1}\n  login1: {roles: [login, large], ip: 10.0.0.2}\n";
         let _ = match self.addresses {
             Addresses::Contiguous => writeln!(text, "  cpu[1-{compute}]: {{roles: {roles}, ip_from: 10.1.0.1}}"),
@@ -111,12 +114,17 @@ impl Site {
                 .try_for_each(|number| writeln!(text, "  cpu{number}: {{roles: {roles}, ip: {}}}", scattered(number))),
             Addresses::Undeclared => writeln!(text, "  cpu[1-{compute}]: {{roles: {roles}}}"),
         };
-        let user = |n| format!("      user{n}: {{uid: {}, ssh_keys: [ssh-ed25519 {}]}}\n", 2000 + n, ssh_key(n));
-        text + ROLES + &(1..=USERS).map(user).collect::<String>()
+        fs::write(cluster.path("site/nodes.yaml"), text)?;
+        Ok(format!("{MAIN}vars: {{edition: {edition}, node_size: CPUs=96 RealMemory=380000}}\n"))
     }
 
-    /// The local files that the inventory names.
+    /// The files that are the same for every size.
     pub fn write_files(cluster: &Cluster) -> Result<()> {
+        let user = |n| format!("      user{n}: {{uid: {}, ssh_keys: [ssh-ed25519 {}]}}\n", 2000 + n, ssh_key(n));
+        let users: String = (1..=USERS).map(user).collect();
+        fs::create_dir_all(cluster.path("site"))?;
+        fs::write(cluster.path("site/users.yaml"), format!("roles:\n  all:\n    users:\n{users}"))?;
+        fs::write(cluster.path("site/roles.yaml"), ROLES)?;
         let mut large = vec![0; LARGE_FILE_BYTES];
         fastrand::Rng::with_seed(1).fill(&mut large);
         fs::write(cluster.path("tool.bin"), large)?;

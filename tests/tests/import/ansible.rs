@@ -97,6 +97,15 @@ fn passwords_in_other_spellings_and_hosts_of_other_kinds_are_named() -> Result<(
 }
 
 #[test]
+fn a_switch_a_path_and_a_checksum_are_no_passwords() -> Result<()> {
+    let vars = json!({"server_tokens": "off", "munge_key": "files/munge.key", "tokens_checksum": "sha256:00ff"});
+    let imported = import("ansible", "hosts.yml", json!({"all": {"hosts": {"n1": {}}, "vars": vars}}).to_string())?;
+    assert_eq!(imported.inventory["vars"], vars);
+    assert!(imported.inventory["secrets"].is_null(), "{}", imported.text);
+    Ok(())
+}
+
+#[test]
 fn hosts_and_groups_get_usable_names_and_stay_reachable() -> Result<()> {
     let hosts =
         "[a.b]\nweb.x.org\ndb.x.org\nweb.y.org\nold_box\n10.0.0.7\n[2001:db8::1]:2200\ntwin ansible_host=10.0.0.7";

@@ -70,6 +70,25 @@ fn variables_locals_and_files_are_evaluated() -> Result<()> {
 }
 
 #[test]
+fn locals_in_any_file_and_try_are_read_as_terraform_reads_them() -> Result<()> {
+    let main = r#"
+        module "cluster" {
+          source       = "./aws"
+          cluster_name = try(local.custom.name, local.name)
+          domain       = "example.org"
+          instances = {
+            node = { tags = ["node"], count = try(local.custom.nodes, 9) }
+            gpu  = { tags = ["node"], count = can(local.custom.gpus) ? 5 : lookup(local.custom, "gpus", 1) }
+          }
+        }"#;
+    let site = Site::new(&[("main.tf", main), ("site.tf", "locals {\n name = \"east\"\n custom = { nodes = 2 }\n}")])?;
+    let inventory = site.import("magic-castle main.tf")?.inventory;
+    assert_eq!(inventory["cluster"], "east");
+    assert_eq!(inventory["nodes"], json!({"gpu1,node[1-2]": {"roles": ["node"]}}));
+    Ok(())
+}
+
+#[test]
 fn the_form_without_tags_gets_them() -> Result<()> {
     let main = r#"module "openstack" {
           cluster_name = "old"

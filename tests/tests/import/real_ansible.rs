@@ -37,10 +37,30 @@ fn it_agrees_on_random_inventories() -> Result<()> {
     Ok(())
 }
 
-/// Both the inventory and what `--list` prints for it are imported.
+#[test]
+#[ignore = "needs Ansible: run make test as root"]
+fn it_agrees_on_an_inventory_in_layers() -> Result<()> {
+    let site = Site::new(&[
+        ("common/hosts", "[web]\nw[1:2] a=1 b=1\n[db]\nw2\n[web:vars]\nc=1\nd=1"),
+        ("common/group_vars/all.yml", "{e: 1, f: 1}"),
+        ("common/group_vars/web.yml", "{g: 1, h: 1}"),
+        ("common/host_vars/w1.yml", "{i: 1, j: 1}"),
+        ("prod/hosts.yml", "web: {hosts: {w1: {a: 2, j: 2}, w3: }, vars: {c: 2, e: 2}}"),
+        ("prod/group_vars/all.yml", "{f: 2, h: 2}"),
+        ("prod/group_vars/db.yml", "{g: 2}"),
+        ("prod/host_vars/w1.yml", "{i: 2}"),
+    ])?;
+    assert_agrees(&site, "common/hosts prod")
+}
+
+/// `inventory` may be several paths. Both the inventory and what `--list` prints for it are imported.
 fn assert_agrees(site: &Site, inventory: &str) -> Result<()> {
     let mut ansible = Command::new("ansible-inventory");
-    ansible.current_dir(site.0.path("")).args(["--list", "-i", inventory]).input("")?;
+    ansible
+        .current_dir(site.0.path(""))
+        .arg("--list")
+        .args(inventory.split(' ').flat_map(|path| ["-i", path]))
+        .input("")?;
     ansible.env("ANSIBLE_INVENTORY_UNPARSED_FAILED", "true").env("ANSIBLE_HOME", site.0.path("ansible"));
     let listed = ansible.env("LC_ALL", "C.UTF-8").text()?;
     fs::create_dir(site.0.path("listed"))?;

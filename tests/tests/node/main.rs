@@ -3,6 +3,7 @@
 mod change;
 mod firewall;
 mod images;
+mod own_boot;
 mod packages;
 mod programs;
 mod site;

@@ -16,7 +16,7 @@ fn behind_proxy(site: Site) -> Result<(Cluster, Proxy)> {
     let mut cluster = Cluster::blank()?;
     let proxy = Proxy::before(&mut cluster)?;
     Site::write_files(&cluster)?;
-    cluster.apply(&site.inventory())?;
+    cluster.apply(&site.inventory(&cluster)?)?;
     Ok((cluster, proxy))
 }
 
@@ -35,7 +35,7 @@ fn a_node_that_is_added_enrols_or_is_revoked_costs_another_at_most_4_kib() -> Re
         };
         assert!(bytes_until(false, false)? > SMALL_CHANGE);
 
-        cluster.apply(&site.grown().inventory())?;
+        cluster.apply(&site.grown().inventory(&cluster)?)?;
         let added = bytes_until(true, addresses != Addresses::Undeclared)?;
         let mut late = RawNode::new(&cluster, &new)?;
         late.settings.controllers = vec![cluster.address.to_string().parse()?];
@@ -64,7 +64,7 @@ fn a_large_file_is_sent_and_stored_once_and_a_change_in_it_costs_little() -> Res
     };
     assert!(bytes_until_it_has("/opt/tool.bin")? > LARGE_FILE_BYTES);
 
-    let edited = Site { edition: 2, ..site }.inventory();
+    let edited = Site { edition: 2, ..site }.inventory(&cluster)?;
     let moved = edited.replace("/opt/tool.bin: {", "/opt/moved.bin: {mode: '0755', ");
     for (inventory, path) in [(&edited, "/opt/tool.bin"), (&moved, "/opt/moved.bin")] {
         cluster.apply(inventory)?;
@@ -177,7 +177,7 @@ fn an_agent_of_the_first_release_is_sent_no_spec_and_status_says_why() -> Result
 fn a_plan_for_one_more_node_shows_its_line_and_its_address_once_for_each_role() -> Result<()> {
     let site = Site { all_have_large_file: false, ..Site::new(600, Addresses::Scattered) };
     let (cluster, _proxy) = behind_proxy(site)?;
-    cluster.write(&site.grown().inventory().replace("user7: {", "user7: {sudo: true, "))?;
+    cluster.write(&site.grown().inventory(&cluster)?.replace("user7: {", "user7: {sudo: true, "))?;
     let plan = cluster.ok("plan muster.yaml")?;
     let headings: Vec<_> = plan.lines().filter(|line| line.starts_with("change ")).collect();
     assert_eq!(headings, ["change cpu[1-598]", "change head1", "change login1"]);

@@ -20,6 +20,7 @@ mod recovery;
 mod refusals;
 mod running;
 mod secrets;
+mod site;
 mod systemd;
 mod truth;
 mod waves;

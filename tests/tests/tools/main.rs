@@ -10,6 +10,7 @@ mod recovery;
 mod remote;
 mod schema;
 mod slurm;
+mod templates;
 mod terraform;
 
 use std::path::{Path, PathBuf};

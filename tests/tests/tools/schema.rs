@@ -67,6 +67,10 @@ fn a_validator_takes_the_examples_and_refuses_mistakes() -> Result<()> {
     }
     examples.retain(|path| path.is_file() && path.extension().is_some_and(|extension| extension == "yaml"));
     assert!(examples.len() >= 3);
+    examples.extend(["staging", "production"].map(|name| in_repository(&format!("examples/site/{name}.yaml"))));
+    for entry in fs::read_dir(in_repository("examples/site/roles"))? {
+        examples.push(entry?.path());
+    }
     cluster.write(
         "vars: {port: 2222}\nnodes: {a: null, b: {ip: '', roles: tag, config: {ssh: {port: '{{ vars.port }}'}}}}\n\
          roles: {tag: {packages: {x: '1.2*', y: null}, services: {cron: stopped}, kernel: {modules: [nfs]}}}",

@@ -1,6 +1,7 @@
 //! Reads, replaces and removes files. A replacement is atomic and synced, and never writes through a link.
 
 pub(super) mod leftovers;
+pub(super) mod streams;
 
 use std::{
     fs::File,
@@ -111,32 +112,36 @@ impl Host {
     }
 
     fn replace(&self, path: &str, entry: &Entry, is_durable: bool) -> Result<()> {
+        self.replace_with(path, is_durable, |directory, draft| match entry {
+            Entry::Link { target } => Ok(fs::symlinkat(target, directory, draft)?),
+            Entry::File { content, access } => {
+                let mut file = create(directory, draft)?;
+                file.write_all(content)?;
+                self.set_access(&file, *access)?;
+                if is_durable { file.sync_all() } else { Ok(()) }
+            }
+        })
+    }
+
+    /// `make` gets a directory and a free name in it.
+    fn replace_with(
+        &self,
+        path: &str,
+        is_durable: bool,
+        make: impl FnOnce(&OwnedFd, &str) -> io::Result<()>,
+    ) -> Result<()> {
         let write = || {
             let Place { directory, name, .. } = self.place(path, LastLink::Keep)?;
             let draft = format!(".muster-{:016x}", fastrand::u64(..));
             let _note = self.note_temporary(&Path::new(path).with_file_name(&draft).to_string_lossy());
-            let placed = self
-                .create(&directory, &draft, entry, is_durable)
-                .and_then(|()| Ok(fs::renameat(&directory, &draft, &directory, &name)?));
+            let placed =
+                make(&directory, &draft).and_then(|()| Ok(fs::renameat(&directory, &draft, &directory, &name)?));
             if placed.is_err() {
                 let _ = fs::unlinkat(&directory, &draft, AtFlags::empty());
             }
             placed.and_then(|()| if is_durable { sync(&directory) } else { Ok(()) })
         };
         write().with_context(|| format!("write {path}"))
-    }
-
-    fn create(&self, directory: &OwnedFd, name: &str, entry: &Entry, is_durable: bool) -> io::Result<()> {
-        match entry {
-            Entry::Link { target } => Ok(fs::symlinkat(target, directory, name)?),
-            Entry::File { content, access } => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let mut file = File::from(fs::openat(directory, name, flags, Mode::from_raw_mode(0o600))?);
-                file.write_all(content)?;
-                self.set_access(&file, *access)?;
-                if is_durable { file.sync_all() } else { Ok(()) }
-            }
-        }
     }
 
     pub fn remove(&self, path: &str) -> Result<()> {
@@ -195,6 +200,11 @@ impl Host {
         };
         make().with_context(|| format!("make the directory {path}"))
     }
+}
+
+fn create(directory: &OwnedFd, name: &str) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(directory, name, flags, Mode::from_raw_mode(0o600))?.into())
 }
 
 fn sync(directory: &OwnedFd) -> io::Result<()> {

@@ -36,7 +36,7 @@ impl Manager<'_> {
             return self.run("install", dnf(["install"]).args(request));
         }
 
-        let rehearsal = self.host.output(&dnf(["--assumeno", "install", "--allowerasing"]).args(&request))?;
+        let rehearsal = self.output(dnf(["--assumeno", "install", "--allowerasing"]).args(&request))?;
         if !rehearsal.stdout.contains("Dependencies resolved.") {
             return fail("install", &rehearsal);
         }

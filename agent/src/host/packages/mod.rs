@@ -13,7 +13,10 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 pub use lock::is_at_work;
-use muster_proto::{plain_text, spec::PackageState};
+use muster_proto::{
+    plain_text,
+    spec::{PackageState, Proxy},
+};
 
 use super::{Command, Family, Host, Output};
 use crate::engine::Waiting;
@@ -64,6 +67,8 @@ impl fmt::Display for Wanted<'_> {
 pub struct Manager<'a> {
     host: &'a Host,
     pub family: Family,
+    /// dnf takes its exceptions only from the environment, and a package's own scripts may fetch too.
+    proxy: Option<&'a Proxy>,
 }
 
 /// The agent's own tasks queue here, so that "busy" always means someone else.
@@ -82,7 +87,16 @@ fn unless_busy(result: Result<()>) -> Result<Result<()>> {
 
 impl<'a> Manager<'a> {
     pub fn new(host: &'a Host) -> Result<Self> {
-        Ok(Self { host, family: host.family()? })
+        Ok(Self { host, family: host.family()?, proxy: None })
+    }
+
+    pub fn through(self, proxy: Option<&'a Proxy>) -> Self {
+        Self { proxy, ..self }
+    }
+
+    /// For a command that may fetch.
+    fn output(&self, command: Command) -> Result<Output> {
+        self.host.output(&command.through(self.proxy))
     }
 
     /// Makes the `changes`, and undoes nothing of `spec`, which is all that the node is to have and to lack.
@@ -172,7 +186,7 @@ impl<'a> Manager<'a> {
     }
 
     fn run(&self, operation: &str, command: Command) -> Result<()> {
-        let output = self.host.output(&command)?;
+        let output = self.output(command)?;
         if output.status.success() { Ok(()) } else { fail(operation, &output) }
     }
 }

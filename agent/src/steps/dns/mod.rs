@@ -44,7 +44,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
     }
     let changed = plan.finish_files()?;
     let needed = if changed { Needed::now(plan)? } else { Needed::default() };
-    if let Some(dns) = dns.filter(|_| !plan.spec.files.contains_key(RESOLV_CONF)) {
+    if let Some(dns) = dns.filter(|_| !plan.spec.owns_file(RESOLV_CONF)) {
         needed.ask_first(&dns.servers)?;
     }
     let tells_network_manager = changed && !is_resolveds && systemd::state(plan.host, NETWORK_MANAGER)?.active;
@@ -65,7 +65,7 @@ fn plan(plan: &mut Plan) -> Result<()> {
         };
         plan.trial("look up the names that the node needs", move |context| needed.require(&context.host), recover);
     }
-    if let Some(dns) = dns.filter(|_| !plan.spec.files.contains_key(RESOLV_CONF)).cloned() {
+    if let Some(dns) = dns.filter(|_| !plan.spec.owns_file(RESOLV_CONF)).cloned() {
         let listing = if is_resolveds { RESOLVEDS_LISTING } else { RESOLV_CONF };
         plan.check(move |context| require_servers(&context.host, listing, &dns));
     }

@@ -42,6 +42,11 @@ pub(super) struct Edges<'a> {
     implied: BTreeSet<&'static str>,
 }
 
+/// For whatever goes to a web server.
+fn fetching() -> Vec<Dependency> {
+    vec![after(Dns), after(time::clock_key()), needs(Proxy)]
+}
+
 impl<'a> Edges<'a> {
     pub fn new(context: &'a Context) -> Self {
         let spec = &context.desired.spec;
@@ -97,7 +102,7 @@ impl<'a> Edges<'a> {
 
     pub fn of_package(&self, item: &str) -> Vec<Dependency> {
         let spec = self.spec;
-        let mut edges = vec![after(Dns), after(time::clock_key())];
+        let mut edges = fetching();
         if item.starts_with(repository::PREFIX) {
             return edges;
         } else if item.starts_with(shell::PREFIX) {
@@ -161,6 +166,9 @@ impl<'a> Edges<'a> {
         // A package may bring the file's directory, its owner or a default that it replaces.
         edges.push(after(Packages));
         edges.extend(self.of_file_in_tree(path));
+        if self.spec.files.get(path).is_some_and(|file| file.download.is_some()) {
+            edges.extend(fetching().into_iter().chain([after(Hosts)]));
+        }
         edges.extend(self.before_readers(path));
         let names = self.spec.files.get(path).into_iter().flat_map(|file| file.owner.iter().chain(&file.group));
         if names.map(|name| name.as_str()).any(|name| name != "root" && name.parse::<u32>().is_err()) {

@@ -7,7 +7,7 @@ use muster_proto::StepName::{Disks, Exports, Files, Mounts};
 use super::Edges;
 use crate::{
     engine::{Dependency, Key, after, needs},
-    steps::{accounts::home, mounts},
+    steps::{accounts::home, files, mounts},
 };
 
 fn is_point(key: &Key) -> bool {
@@ -31,7 +31,7 @@ impl Edges<'_> {
     }
 
     fn was_directory(&self, key: &Key) -> bool {
-        key.step == Files && self.context.ledger.read(|records| records.note(key).is_some())
+        key.step == Files && files::was_directory(self.context, key)
     }
 
     /// Dropped mounts that `path` lies on, and dropped files that stand where it needs a directory.
@@ -66,7 +66,7 @@ impl Edges<'_> {
 
     /// A directory comes before what is in it, and a file takes a directory's place once that is empty.
     pub(super) fn of_file_in_tree(&self, path: &str) -> Vec<Dependency> {
-        let is_directory = |path: &str| self.spec.files.get(path).is_some_and(|file| file.directory);
+        let is_directory = |path: &str| self.spec.files.get(path).is_some_and(|file| file.is_directory());
         let directories = Path::new(path).ancestors().skip(1).filter_map(Path::to_str).filter(|it| is_directory(it));
         // Otherwise a home would be made here first, and belong to root.
         let homes = home::items(self.context).filter(|home| home != path && is_within(path, home));

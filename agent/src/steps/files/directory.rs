@@ -2,26 +2,12 @@
 
 use anyhow::Result;
 use muster_proto::spec::File;
-use serde::{Deserialize, Serialize};
 
-use super::owner;
+use super::{Note, owner};
 use crate::{host::Access, plan::Plan};
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Before {
-    Nothing,
-    Directory(Access),
-}
 
 /// What the inventory does not say stays as it is.
 pub fn plan(plan: &mut Plan, path: &str, file: &File) -> Result<()> {
-    plan.release_other_files()?;
-    if !plan.changes().is_empty() {
-        // It was a file or a link until now.
-        plan.incomplete = true;
-        return Ok(());
-    }
     let found = plan.host.directory(path)?;
     let mode = file.mode.map(|mode| mode.bits()).or(found.map(|found| found.mode)).unwrap_or(0o755);
     let mut owner = if file.owner.is_some() || file.group.is_some() { owner(plan.host, file)? } else { None };
@@ -30,19 +16,17 @@ pub fn plan(plan: &mut Plan, path: &str, file: &File) -> Result<()> {
     }
     let access = Access { mode, owner };
     if plan.note().is_none() && !found.is_some_and(|found| found.satisfies(access)) {
-        plan.memorise(&found.map_or(Before::Nothing, Before::Directory))?;
+        plan.memorise(&found.map_or(Note::Nothing, Note::Directory))?;
     }
     plan.directory(path, access)
 }
 
-/// Returns whether there was anything to undo.
-pub fn plan_release(plan: &mut Plan, path: &str) -> Result<bool> {
-    let Some(before) = plan.recall() else { return Ok(false) };
+/// `before` is `None` for one that Muster made.
+pub fn plan_release(plan: &mut Plan, path: &str, before: Option<Access>) -> Result<()> {
     match before {
         _ if plan.host.directory(path).ok().flatten().is_none() => {}
-        Before::Directory(access) => plan.directory(path, access)?,
-        Before::Nothing => plan.remove_if_empty(path),
+        Some(access) => plan.directory(path, access)?,
+        None => plan.remove_if_empty(path),
     }
-    plan.remember(None);
-    Ok(true)
+    Ok(())
 }

@@ -1,15 +1,25 @@
 //! The files, links and directories that the inventory names.
 
 mod directory;
+mod download;
+#[cfg(test)]
+mod download_tests;
+mod edits;
+mod note;
 mod readers;
 #[cfg(test)]
 mod tests;
+mod unpacking;
 
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use muster_proto::{Mode, StepName, spec::File};
 
+pub use download::installed;
+pub use note::was_directory;
+
+use self::note::Note;
 use super::{Step, accounts::home, filled, step};
 use crate::{
     engine::{JobResult, Key},
@@ -35,7 +45,7 @@ fn converge(step: &Step, context: &Context, paths: &[String]) -> JobResult {
     let undone = release_dropped(step, context, paths);
     let is_new = |key: &Key| {
         !context.cancellation.is_cancelled()
-            && context.desired.spec.files.contains_key(key.item.as_str())
+            && context.desired.spec.owns_file(&key.item)
             && context.ledger.read(|records| records.owner(&key.item).is_none())
             && matches!(context.host.read(&key.item), Ok(None))
             && step::plan(step, context, key).is_ok_and(|plan| plan.creates(&key.item))
@@ -76,13 +86,24 @@ fn plan(plan: &mut Plan) -> Result<()> {
         "{} is the agent's own",
         state::DIRECTORY
     );
-    if !file.is_some_and(|file| file.directory) && directory::plan_release(plan, path)? {
-        plan.incomplete = true;
-        return Ok(());
+    let note = Note::of(plan.context, plan.key);
+    if let Some(note) = note.as_ref().filter(|note| !file.is_some_and(|file| note.is_about(file))) {
+        return plan_release(plan, path, note);
+    }
+    if note.is_none() && file.is_some_and(|file| file.directory || file.block || file.download.is_some()) {
+        // It may have been a plain file or a link until now.
+        plan.release_other_files()?;
+        if plan.context.ledger.read(|records| !records.files_of(plan.key).is_empty()) {
+            plan.incomplete = true;
+            return Ok(());
+        }
     }
     match file {
         None => home::plan(plan, path)?,
         Some(file @ File { directory: true, .. }) => return directory::plan(plan, path, file),
+        Some(File { absent: true, .. }) => return edits::plan_absence(plan, path),
+        Some(file @ File { block: true, .. }) => return edits::plan_block(plan, path, file),
+        Some(file @ File { download: Some(wanted), .. }) => download::plan(plan, path, file, wanted)?,
         Some(File { link: Some(target), .. }) => plan.link(path, target.as_str())?,
         Some(file) => {
             let access =
@@ -91,6 +112,23 @@ fn plan(plan: &mut Plan) -> Result<()> {
         }
     }
     readers::plan(plan, path)
+}
+
+/// Undoes what the note speaks of. The rest is planned after that.
+fn plan_release(plan: &mut Plan, path: &str, note: &Note) -> Result<()> {
+    match note {
+        Note::Nothing => directory::plan_release(plan, path, None)?,
+        Note::Directory(access) => directory::plan_release(plan, path, Some(*access))?,
+        Note::Absent => edits::plan_end_of_absence(plan, path)?,
+        Note::Block { made_file } => {
+            plan.operators_block(path, None, *made_file)?;
+            readers::plan(plan, path)?;
+        }
+        Note::Download { .. } => download::plan_release(plan, path)?,
+    }
+    plan.remember(None);
+    plan.incomplete = true;
+    Ok(())
 }
 
 fn owner(host: &Host, file: &File) -> Result<Option<Owner>> {

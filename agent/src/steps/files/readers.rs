@@ -25,7 +25,10 @@ pub fn plan(plan: &mut Plan, path: &str) -> Result<()> {
     } else if ssh::is_read_by_sshd(path) {
         ssh::plan_tested_change(plan)?;
     } else {
-        if is_sudoers(path) && plan.spec.files.contains_key(path) && plan.host.has_program("visudo") {
+        if is_sudoers(path)
+            && plan.spec.files.get(path).is_some_and(|file| !file.absent)
+            && plan.host.has_program("visudo")
+        {
             let check = sudo::check(path);
             plan.guard(move |context| context.host.run(&check).map(drop));
         }

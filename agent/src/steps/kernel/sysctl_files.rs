@@ -35,8 +35,8 @@ pub fn value_of<'a>(sysctls: &'a BTreeMap<SysctlName, Line>, name: &SysctlName) 
 
 /// As the `files` step will leave it, which may not have had its turn.
 fn text_of(plan: &Plan, path: &str) -> Result<String> {
-    let content = match plan.spec.files.get(path).filter(|file| file.link.is_none()) {
-        Some(file) => filled(plan.context, &file.content).unwrap_or_default(),
+    let content = match plan.spec.file_content(path) {
+        Some(content) => filled(plan.context, content).unwrap_or_default(),
         None if plan.host.rooted(path).is_file() => plan.host.read_bytes(path)?.unwrap_or_default(),
         None => Vec::new(),
     };
@@ -95,7 +95,7 @@ fn plan_last_file(plan: &mut Plan) -> Result<Vec<SysctlName>> {
     let sysctls = &plan.spec.kernel.sysctl;
     let rival = |line: &str| setting(line).filter(|(name, _)| value_of(sysctls, name).is_some());
     let rivals: Vec<_> = text_of(plan, LAST)?.lines().filter_map(rival).collect();
-    if plan.spec.files.contains_key(LAST) {
+    if plan.spec.owns_file(LAST) {
         for (name, theirs) in rivals.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
             if let Some(ours) = sysctls.get(name).filter(|ours| ours.as_str() != theirs) {
                 bail!("`kernel.sysctl` sets {name} to {ours}, and {LAST} under `files` sets it to {theirs}");

@@ -66,7 +66,7 @@ pub fn plan_covering(plan: &mut Plan) -> Result<bool> {
 /// has to be told.
 pub fn plan_fstab(plan: &mut Plan, is_musters: bool) -> Result<bool> {
     let path = plan.key.item.clone();
-    let changes = !plan.spec.files.contains_key(FSTAB) && would_edit(plan.host, &path, is_musters)?;
+    let changes = !plan.spec.owns_file(FSTAB) && would_edit(plan.host, &path, is_musters)?;
     if changes {
         plan.call(format!("edit {FSTAB}"), move |Context { host, .. }| {
             // Each mount has a thread of its own.

@@ -42,6 +42,10 @@ fn items(context: &Context) -> Vec<String> {
     named.chain(step::implied_packages(context).map(str::to_owned)).collect()
 }
 
+fn manager(context: &Context) -> Result<Manager<'_>> {
+    Ok(Manager::new(&context.host)?.through(context.desired.spec.proxy.as_ref()))
+}
+
 fn wanted<'a>(context: &'a Context, name: &'a str) -> Option<Wanted<'a>> {
     let is_implied = || step::implied_packages(context).any(|implied| implied == name);
     let state = context.desired.spec.packages.get(name).or_else(|| is_implied().then_some(&PackageState::Present))?;
@@ -56,7 +60,7 @@ fn bring_about(context: &Context, changes: &[Wanted<'_>]) -> Result<Outcome> {
     }
     let spec = names.into_iter().filter_map(|name| wanted(context, name));
     let spec: Vec<_> = spec.filter(|wanted| require_unneeded(context, *wanted).is_ok()).collect();
-    let displaced = Manager::new(&context.host)?.bring_about(changes, &spec)?;
+    let displaced = manager(context)?.bring_about(changes, &spec)?;
     if displaced.is_empty() {
         return Ok(Outcome::ok());
     }

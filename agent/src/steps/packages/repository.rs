@@ -5,7 +5,7 @@ use muster_proto::{Spec, spec::RepositoryKind, v1::StepState};
 
 use crate::{
     engine::Outcome,
-    host::{Access, Family, packages::Manager},
+    host::{Access, Family},
     plan::{Plan, Undo},
     steps::joined,
 };
@@ -45,7 +45,7 @@ pub fn plan(plan: &mut Plan, name: &str) -> Result<()> {
     }
     plan.config(&path, &text)?;
     if plan.finish_files()? {
-        plan.guard(move |context| Manager::new(&context.host)?.read_repository(&id, &path));
+        plan.guard(move |context| super::manager(context)?.read_repository(&id, &path));
     }
     Ok(())
 }

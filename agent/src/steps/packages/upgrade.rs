@@ -8,6 +8,7 @@ use crate::{
     engine::{Key, Outcome, Waiting},
     host::{packages::Manager, systemd::systemctl},
     plan::Plan,
+    state::Ledger,
     steps::{fingerprint, services},
 };
 
@@ -27,6 +28,12 @@ enum Stage {
     Done,
 }
 
+/// For a machine that was in use before it became a node.
+pub fn forgo(ledger: &Ledger) -> Result<()> {
+    let done = serde_json::to_string(&Stage::Done)?;
+    ledger.change(|records| records.set_note(&key(), Some(done)))
+}
+
 pub fn plan(plan: &mut Plan) -> Result<()> {
     if plan.spec.upgrade.packages != PackageUpgrade::FirstBoot {
         plan.remember(None);
@@ -44,7 +51,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
         Some(Stage::Begun(before)) => {
             let key = plan.key.clone();
             plan.call("upgrade every package", move |context| {
-                let manager = Manager::new(&context.host)?;
+                let manager = super::manager(context)?;
                 manager.upgrade_all()?;
                 let is_same = fingerprint(&manager.list_installed()?) == before;
                 let stage = if is_same { Stage::Done } else { Stage::Upgraded(context.host.boot_id()) };

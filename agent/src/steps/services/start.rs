@@ -17,6 +17,7 @@ use crate::{
     },
     plan::{Context, Plan},
     state::Snapshot,
+    steps::program,
 };
 
 /// systemd counts most services as started once it has forked them.
@@ -106,6 +107,7 @@ pub fn fall_back(
     }
     // What the spec has dropped is no longer Muster's to write.
     working.retain(|path, entry| files.get(path).is_some_and(|current| current != entry));
+    working.retain(|path, entry| program::can_be_put_back(&context.desired.spec, path, entry.as_ref()));
     if working.is_empty() {
         return error;
     }

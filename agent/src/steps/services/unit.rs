@@ -66,7 +66,7 @@ fn plan_unmasking(plan: &mut Plan, id: &str, mut note: Note) -> Result<()> {
     let is_mask = |path: String| {
         let is_link = plan.host.read(&path)? == Some(Entry::Link { target: "/dev/null".into() });
         ensure!(
-            !plan.spec.files.contains_key(path.as_str()),
+            plan.spec.files.get(path.as_str()).is_none_or(|file| file.absent),
             "{id} is masked by {path}, which is listed under `files`"
         );
         Ok(is_link)
@@ -86,9 +86,9 @@ fn plan_unmasking(plan: &mut Plan, id: &str, mut note: Note) -> Result<()> {
 }
 
 fn is_another_specs(plan: &Plan, path: &str, files: &Snapshot) -> bool {
-    match (plan.spec.files.get(path).filter(|file| file.link.is_none()), files.get(path)) {
-        (Some(file), Some(Some(Entry::File { content, .. }))) => {
-            filled(plan.context, &file.content).is_ok_and(|wanted| wanted != *content)
+    match (plan.spec.file_content(path), files.get(path)) {
+        (Some(wanted), Some(Some(Entry::File { content, .. }))) => {
+            filled(plan.context, wanted).is_ok_and(|wanted| wanted != *content)
         }
         _ => false,
     }

@@ -141,7 +141,8 @@ fn plan_settings(plan: &mut Plan) -> Result<()> {
     }
     // RHEL 8's sshd reads no drop-ins unasked. Only the inventory's are named, since the others have never counted.
     if !config.lines().any(|line| line.split_whitespace().eq(["Include", DROP_INS])) {
-        let drop_ins = plan.spec.files.keys().map(|path| path.as_str()).filter(|path| parent(path) == parent(DROP_IN));
+        let drop_ins = plan.spec.files.iter().filter(|(_, file)| !file.absent).map(|(path, _)| path.as_str());
+        let drop_ins = drop_ins.filter(|path| parent(path) == parent(DROP_IN));
         text.extend(drop_ins.filter(|path| path.ends_with(".conf")).map(|path| format!("Include \"{path}\"\n")));
     }
     // Every line after a `Match` belongs to a section, where it would override ours.

@@ -62,16 +62,17 @@ pub fn find_export(
     server: &Node,
     source: &NfsSource,
 ) -> Option<Serving> {
-    let exports = server.profile.config.get("exports").and_then(Yaml::as_map).into_iter().flatten();
+    // The server's own errors are reported when it is read.
+    let findings = RefCell::default();
+    let as_server = RoleReader::new(r.resolver, Some(server), &findings);
+    let config = as_server.config(&["exports"]);
+    let exports = config.get("exports").and_then(Yaml::as_map).into_iter().flatten();
     let holding = exports.clone().filter(|(path, _)| source.path().starts_with(&***path));
     let Some((path, export)) = holding.max_by_key(|(path, _)| path.len()) else {
         let wanted = source.path().to_string_lossy();
         let hint = spelling::hint(&wanted, exports.map(|(path, _)| &**path));
         return r.fail(at, format!("{} does not export {wanted}{hint}", server.name));
     };
-    // The server's own errors are reported when it is read.
-    let findings = RefCell::default();
-    let as_server = RoleReader::new(r.resolver, Some(server), &findings);
     let clients = peers::read(&as_server, export.value.get("to"));
     let lets_in = |clients: &Peers| match clients {
         Peers::Role(role) => client.has_role(role),

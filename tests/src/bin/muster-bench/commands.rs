@@ -53,9 +53,9 @@ fn measure_all(count: usize, (addresses, kind): (Addresses, &str), is_large: boo
     drop(swarm);
 
     let site = Site { all_have_large_file: true, ..site.grown() };
-    cluster.apply(&site.inventory())?;
+    cluster.apply(&site.inventory(&cluster)?)?;
     let with_more_nodes = |command: &str, more: usize| {
-        cluster.write(&Site { compute: site.compute + more, ..site }.inventory())?;
+        cluster.write(&Site { compute: site.compute + more, ..site }.inventory(&cluster)?)?;
         Ok(format!("{command} muster.yaml"))
     };
     // A long run evens out the machine's noise by itself.

@@ -43,7 +43,7 @@ pub fn run(cluster: &Cluster, site: Site, swarm: &Swarm, kind: &str) -> Result<(
     let address = free_address();
     let _daemon = cluster.serve_on_core(0, &format!("--metrics {address}"))?;
     swarm.until_ready(1)?;
-    cluster.write(&site.grown().inventory())?;
+    cluster.write(&site.grown().inventory(cluster)?)?;
     let idle = worst_ms(address, || {
         thread::sleep(IDLE);
         Ok(())

@@ -20,15 +20,16 @@ fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     work().map(|()| started.elapsed().as_secs_f64())
 }
 
-fn inventory(count: usize, edition: u32) -> String {
-    Site { all_have_large_file: false, edition, ..Site::new(count, Addresses::Scattered) }.inventory()
+fn inventory(cluster: &Cluster, count: usize, edition: u32) -> Result<String> {
+    Site { all_have_large_file: false, edition, ..Site::new(count, Addresses::Scattered) }.inventory(cluster)
 }
 
 /// Returns the seconds that the boot took.
 fn boot(count: usize) -> Result<(Fleet, Swarm, f64)> {
     let cluster = Cluster::blank()?;
     Site::write_files(&cluster)?;
-    let (mut fleet, mut swarm) = (Fleet::on(cluster, CONTROLLERS, &inventory(count, 1))?, Swarm::default());
+    let body = inventory(&cluster, count, 1)?;
+    let (mut fleet, mut swarm) = (Fleet::on(cluster, CONTROLLERS, &body)?, Swarm::default());
     (0..CONTROLLERS).try_for_each(|index| fleet.start(index, ""))?;
     swarm.add(&settings(&fleet.cluster, 0)?)?;
     let seconds = timed(|| swarm.go().and_then(|()| swarm.until_ready(1)))?;
@@ -38,7 +39,7 @@ fn boot(count: usize) -> Result<(Fleet, Swarm, f64)> {
 /// Adds a node and changes each node's own file. Returns the seconds from the end of `apply` until every node's report
 /// of it is stored.
 fn change(fleet: &Fleet, swarm: &Swarm, count: usize) -> Result<f64> {
-    fleet.cluster.apply(&inventory(count + 1, 2))?;
+    fleet.cluster.apply(&inventory(&fleet.cluster, count + 1, 2)?)?;
     timed(|| swarm.until_ready(2))
 }
 

@@ -24,7 +24,7 @@ pub fn create(site: Site) -> Result<(Cluster, Vec<String>)> {
     // Nodes with no declared address each dial another one.
     cluster.address.set_ip(Ipv4Addr::UNSPECIFIED.into());
     Site::write_files(&cluster)?;
-    cluster.apply(&site.inventory())?;
+    cluster.apply(&site.inventory(&cluster)?)?;
     let settings = settings(&cluster, 0)?.iter().map(|line| site.place(line)).collect::<Result<_>>()?;
     Ok((cluster, settings))
 }
@@ -58,7 +58,9 @@ fn measure(count: usize, (addresses, kind): (Addresses, &str), judge_memory: imp
     eprintln!("{count} nodes, {kind}: ready in {seconds} s, for {cpu:.0} s of CPU; {:?}", swarm.tally());
 
     let (old, new) = (format!("head1 login1 cpu[1-{}]", site.compute), format!("cpu{}", site.grown().compute));
-    let added = most_bytes(&cluster, || cluster.apply(&site.grown().inventory()).and_then(|_| settle(&cluster, &old)))?;
+    let added = most_bytes(&cluster, || {
+        cluster.apply(&site.grown().inventory(&cluster)?).and_then(|_| settle(&cluster, &old))
+    })?;
     let mut late = Swarm::default();
     late.add(&[site.place(settings_in(&cluster.ok(&format!("user-data {new}"))?)?)?])?;
     let enrolled = most_bytes(&cluster, || late.go().and_then(|()| settle(&cluster, "")))?;

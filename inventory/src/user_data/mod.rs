@@ -1,25 +1,45 @@
 //! The `#cloud-config` that takes a blank machine to a running agent.
 //!
-//! It depends only on the cluster's keys, the name and its seed, `admin`, `domain`, `controller.addresses` and
-//! `ssh.port`. `is_same` must know of anything that is added to these.
+//! It depends only on the cluster's keys, the name and its seed, `admin`, `domain`, `controller.addresses`, `ssh.port`,
+//! `cloud_config` and, with that, `proxy`. `is_same` must know of anything that is added to these.
 
-use std::fmt::Write;
+mod site;
+
+use std::{collections::HashSet, fmt::Write};
 
 use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_proto::{Bootstrap, Line, NodeName, Secret, spec::Admin};
+use muster_proto::{
+    AbsolutePath, Bootstrap, Line, NodeName, Secret, block_markers,
+    spec::{Admin, Proxy},
+};
+pub(crate) use site::{JOINED_LISTS, OWN_KEYS};
 
-use crate::{bad_input::bad_input, model::Inventory};
+use self::site::{Site, quoted};
+use crate::{
+    bad_input::bad_input,
+    model::{Inventory, Node},
+};
 
-const START_AGENT: &str = include_str!("../../packaging/cloud-init/start-agent");
-const PREPARE_BOOT: &str = include_str!("../../packaging/cloud-init/prepare-boot");
-const KEEP_HOST_KEY: &str = include_str!("../../packaging/cloud-init/keep-host-key");
-const SET_SSH_PORT: &str = include_str!("../../packaging/cloud-init/set-ssh-port");
-const UNIT: &str = include_str!("../../packaging/cloud-init/muster-agent.service");
+const START_AGENT: &str = include_str!("../../../packaging/cloud-init/start-agent");
+const PREPARE_BOOT: &str = include_str!("../../../packaging/cloud-init/prepare-boot");
+const KEEP_HOST_KEY: &str = include_str!("../../../packaging/cloud-init/keep-host-key");
+const SET_SSH_PORT: &str = include_str!("../../../packaging/cloud-init/set-ssh-port");
+const SET_PROXY: &str = include_str!("../../../packaging/cloud-init/set-proxy");
+const UNIT: &str = include_str!("../../../packaging/cloud-init/muster-agent.service");
 
 /// systemctl gives up after 25 s on a systemd that is busy, and cloud-init would not run it again.
 const START_UNIT: &str =
     "for try in 1 2 3 4 5; do systemctl enable --now --no-block muster-agent.service && exit; done; exit 1";
+
+/// A later part of multi-part user data replaces `runcmd` without a word. cloud-init still runs what is in this
+/// directory, in the order of their names.
+const FALLBACK: &str = "/var/lib/cloud/instance/scripts/zz-muster";
+
+pub(crate) fn is_own_file(path: &str) -> bool {
+    let path = path.parse::<AbsolutePath>().map(|path| path.to_string()).unwrap_or_default();
+    path.starts_with("/etc/muster/") || [Bootstrap::UNIT, FALLBACK].contains(&&*path)
+}
 
 /// What the user data of one name takes from the cluster's keys. SSH keys are in OpenSSH's text forms.
 pub struct Credentials {
@@ -58,17 +78,16 @@ pub fn render(inventory: &Inventory, name: &NodeName, credentials: &Credentials)
     if node.is_some_and(|node| inventory.hosts_controller(node)) {
         add_deploy_key(&mut admin, &credentials.deploy_public_key)?;
     }
-    let parts = [
-        ("the hostname", head),
-        ("`admin.ssh_keys`", admin.as_ref().map(admin_account).unwrap_or_default()),
-        ("the first-boot host key", first_boot_key(credentials)),
-        ("the agent's settings", agent_files(inventory, name, credentials)?),
-    ];
-    let text: String = parts.iter().map(|(_, text)| text.as_str()).collect();
-    if let Some(limit) = inventory.cloud.user_data_limit.filter(|limit| text.len() > *limit)
-        && let Some((what, largest)) = parts.iter().max_by_key(|(_, text)| text.len())
-    {
-        let (size, cloud, largest) = (text.len(), inventory.cloud.name, largest.len());
+    let (site, admin) = (Site(inventory.cloud_config.as_ref()), admin.as_ref().map(admin_account).unwrap_or_default());
+    let users = site.entries("users") + &admin;
+    let users = if users.is_empty() { users } else { format!("users:\n{users}") };
+    let (key, agent) = (first_boot_key(credentials), agent_files(inventory, name, credentials, site)?);
+    let text = format!("{head}{users}{key}{agent}{}", site.other_keys());
+    if let Some(limit) = inventory.cloud.user_data_limit.filter(|limit| text.len() > *limit) {
+        let rest = ("the agent's settings", text.len() - admin.len() - site.bytes());
+        let parts = [("`admin.ssh_keys`", admin.len()), ("`cloud_config`", site.bytes())];
+        let (what, largest) = parts.into_iter().fold(rest, |most, part| if part.1 > most.1 { part } else { most });
+        let (size, cloud) = (text.len(), inventory.cloud.name);
         bail!(bad_input(format!(
             "the user data of {name} is {size} bytes, and {cloud} allows {limit}; its largest part is {what}, at {largest} bytes"
         )));
@@ -82,14 +101,28 @@ pub fn is_same(one: &Inventory, other: &Inventory, name: &NodeName) -> bool {
         let node = inventory.node(name.as_str());
         node.map(|node| (inventory.fqdn(node), inventory.admin.is_some() && inventory.hosts_controller(node)))
     };
-    (&one.admin, &one.controllers, of_node(one), ssh_port(one, name))
-        == (&other.admin, &other.controllers, of_node(other), ssh_port(other, name))
+    let has_same_site = match (&one.cloud_config, &other.cloud_config) {
+        (Some(one), Some(other)) => one.is_same(other),
+        (one, other) => one.is_none() && other.is_none(),
+    };
+    has_same_site
+        && (&one.admin, &one.controllers, of_node(one), ssh_port(one, name), proxy(one, name))
+            == (&other.admin, &other.controllers, of_node(other), ssh_port(other, name), proxy(other, name))
 }
 
-/// A pool's machines start with the port of its first name.
-fn ssh_port(inventory: &Inventory, name: &NodeName) -> Option<u16> {
+/// A pool's machines start with the settings of its first name.
+fn first_node<'a>(inventory: &'a Inventory, name: &NodeName) -> Option<&'a Node> {
     let of_pool = || inventory.nodes.iter().find(|node| node.pool.as_ref().is_some_and(|pool| pool.name == *name));
-    inventory.ssh_port(inventory.node(name.as_str()).or_else(of_pool)?)
+    inventory.node(name.as_str()).or_else(of_pool)
+}
+
+fn ssh_port(inventory: &Inventory, name: &NodeName) -> Option<u16> {
+    inventory.ssh_port(first_node(inventory, name)?)
+}
+
+/// Only the site's cloud-config can fetch a package before the agent runs.
+fn proxy(inventory: &Inventory, name: &NodeName) -> Option<Proxy> {
+    inventory.cloud_config.as_ref().and_then(|_| inventory.proxy(first_node(inventory, name)?))
 }
 
 /// For a node that `controller.addresses` names.
@@ -109,12 +142,15 @@ pub(crate) fn check_size(inventory: &Inventory) -> Result<()> {
     let named = inventory.nodes.iter().filter(|node| node.pool.is_none()).map(|node| &node.name);
     let longest = named.chain(inventory.pools.keys()).max_by_key(|name| name.as_str().len());
     let bastions = inventory.controllers.iter().filter_map(|endpoint| inventory.node_at(&endpoint.host));
-    let with_port = inventory.nodes.iter().find(|node| node.pool.is_none() && inventory.ssh_port(node).is_some());
-    let pools_with_port = inventory.pools.keys().filter(|pool| ssh_port(inventory, pool).is_some());
+    let named = || inventory.nodes.iter().filter(|node| node.pool.is_none());
+    let with_port = named().find(|node| inventory.ssh_port(node).is_some());
+    let mut profiles = HashSet::new();
+    let with_proxy = named().filter(|node| inventory.cloud_config.is_some() && profiles.insert(node.profile.id));
     bastions
         .chain(with_port)
+        .chain(with_proxy)
         .map(|node| &node.name)
-        .chain(pools_with_port)
+        .chain(inventory.pools.keys())
         .chain(longest)
         .try_for_each(|name| render(inventory, name, &credentials).map(drop))
 }
@@ -123,7 +159,7 @@ pub(crate) fn check_size(inventory: &Inventory) -> Result<()> {
 fn admin_account(admin: &Admin) -> String {
     let keys: String = admin.ssh_keys.iter().map(|key| format!("  - {}\n", quoted(key.as_str()))).collect();
     format!(
-        "users:\n- name: {}\n  homedir: {}\n  uid: {}\n  primary_group: \"users\"\n  shell: \"/bin/bash\"\n  \
+        "- name: {}\n  homedir: {}\n  uid: {}\n  primary_group: \"users\"\n  shell: \"/bin/bash\"\n  \
          sudo: \"ALL=(ALL) NOPASSWD:ALL\"\n  lock_passwd: true\n  ssh_authorized_keys:\n{keys}",
         quoted(admin.user.as_str()),
         quoted(&admin.home()),
@@ -137,7 +173,7 @@ fn first_boot_key(credentials: &Credentials) -> String {
     format!("ssh_deletekeys: true\nssh_keys:\n  ecdsa_private: {private}  ecdsa_public: {public}\n")
 }
 
-fn agent_files(inventory: &Inventory, name: &NodeName, credentials: &Credentials) -> Result<String> {
+fn agent_files(inventory: &Inventory, name: &NodeName, credentials: &Credentials, site: Site<'_>) -> Result<String> {
     let root = BASE64_STANDARD.encode(&credentials.root_certificate);
     let lines: Vec<_> = root.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
     let root_pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----", lines.join("\n"));
@@ -152,38 +188,37 @@ fn agent_files(inventory: &Inventory, name: &NodeName, credentials: &Credentials
     let controllers: Vec<_> = inventory.controllers.iter().map(ToString::to_string).collect();
     let unit = UNIT.replace("@CONTROLLERS@", &controllers.join(" "));
 
-    let mut text = format!("bootcmd:\n{}write_files:\n", command(PREPARE_BOOT, ""));
+    let mut text = format!("bootcmd:\n{}", command(PREPARE_BOOT, &[]));
+    text.extend(proxy(inventory, name).map(|proxy| {
+        let (begin, end) = (block_markers::OF_STEPS.begin, block_markers::OF_STEPS.end);
+        let for_dnf = format!("{begin}\n{}{end}\n", proxy.dnf_settings());
+        command(SET_PROXY, &[&proxy.apt_script(), &Proxy::apt_settings(), &for_dnf])
+    }));
+    write!(text, "{}write_files:\n{}", site.entries("bootcmd"), site.entries("write_files"))?;
+    let fallback = format!("#!/bin/sh\nrm -f {}\n{START_UNIT}", Bootstrap::FIRST_BOOT_KEY);
     for (path, mode, content) in [
         (Bootstrap::PATH, "0600", settings.as_str()),
-        ("/etc/muster/first-boot-key", "0600", credentials.first_boot_private_key.expose()),
+        (Bootstrap::FIRST_BOOT_KEY, "0600", credentials.first_boot_private_key.expose()),
         ("/etc/muster/root.pem", "0644", &root_pem),
         ("/etc/muster/start-agent", "0644", START_AGENT),
-        ("/etc/systemd/system/muster-agent.service", "0644", &unit),
+        (Bootstrap::UNIT, "0644", &unit),
+        (FALLBACK, "0700", &fallback),
     ] {
-        let content = block(content.lines().filter(|line| !line.starts_with('#')));
+        let content = block(content.lines().filter(|line| !line.starts_with('#') || path == FALLBACK));
         write!(text, "- path: {}\n  permissions: {}\n  content: {content}", quoted(path), quoted(mode))?;
     }
-    write!(text, "runcmd:\n{}", command(KEEP_HOST_KEY, ""))?;
-    text.extend(ssh_port(inventory, name).map(|port| command(SET_SSH_PORT, &port.to_string())));
-    Ok(text + &command(START_UNIT, ""))
+    write!(text, "runcmd:\n{}", command(KEEP_HOST_KEY, &[]))?;
+    text.extend(ssh_port(inventory, name).map(|port| command(SET_SSH_PORT, &[&port.to_string()])));
+    // The site's commands come before the agent, which may upgrade and reboot the machine.
+    Ok(text + &site.entries("runcmd") + &command(START_UNIT, &[]))
 }
 
-/// An item of `bootcmd` or `runcmd`: the script without its comments, and its one argument.
-fn command(script: &str, argument: &str) -> String {
+/// An item of `bootcmd` or `runcmd`: the script without its comments, and its arguments.
+fn command(script: &str, arguments: &[&str]) -> String {
     let lines: Vec<_> = script.lines().filter(|line| !line.starts_with('#')).collect();
-    let arguments = if argument.is_empty() { String::new() } else { format!(", \"sh\", {}", quoted(argument)) };
+    let own_name = arguments.first().map(|_| &"sh");
+    let arguments: String = own_name.into_iter().chain(arguments).map(|word| format!(", {}", quoted(word))).collect();
     format!("- [\"sh\", \"-c\", {}{arguments}]\n", quoted(&lines.join("\n")))
-}
-
-/// cloud-init reads YAML 1.1, in which a bare `no` or `007` is not text, and it may not read UTF-8.
-fn quoted(text: &str) -> String {
-    let escaped = text.chars().map(|c| match c {
-        '"' | '\\' => format!("\\{c}"),
-        '\n' => "\\n".into(),
-        ' '..='~' => c.to_string(),
-        _ => format!("\\U{:08x}", u32::from(c)),
-    });
-    format!("\"{}\"", escaped.collect::<String>())
 }
 
 /// For Muster's own text, which is ASCII.

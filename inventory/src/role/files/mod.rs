@@ -1,19 +1,23 @@
 //! `files`.
 
-use std::collections::BTreeMap;
+mod directories;
+mod overlaps;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_proto::{
-    AbsolutePath, Line, Mode, SecretName,
-    spec::{Content, File, Part},
+    Line, Mode, SecretName, block_markers,
+    spec::{Content, Download, File, Part},
 };
 
-use super::RoleReader;
+pub use directories::{has_body, of_directory};
+pub use overlaps::{check_overlaps, check_size};
+
+use super::{RoleReader, packages::read_url};
 use crate::{
     edition::Edition,
+    file_names::plain_path,
     keys::{Keys, Shape::*, key},
     local_files::{Form, LocalFile},
-    memo::identity,
     private_keys,
     problem::Position,
     reader::Read,
@@ -26,10 +30,16 @@ pub const FILE: Keys = Keys {
     known: &[
         key("content", Text, "The text."),
         key("secret", Text, "The secret whose value is the whole file."),
-        key("source", Text, "A local file, relative to the inventory."),
+        key("source", LocalPath, "A local file or directory, relative to this file."),
         key("base64", Text, "The bytes, in base64."),
         key("link", Text, "Makes it a symbolic link to this."),
         key("directory", Flag, "Makes it a directory."),
+        key("absent", Flag, "Removes the file or link."),
+        key("block", Text, "Lines to keep in a file that is otherwise left alone."),
+        key("url", Text, "An http, https or file URL, which the node fetches."),
+        key("sha256", Text, "The checksum of what `url` gives."),
+        key("unpack", Flag, "Unpacks the archive at `url` into this directory."),
+        key("strip", Count, "How many leading directories the archive's members lose."),
         key("owner", Text, "A name or a number. Default: root."),
         key("group", Text, "A name or a number."),
         key("mode", Text, "Octal, such as \"0640\"."),
@@ -37,22 +47,7 @@ pub const FILE: Keys = Keys {
     ],
 };
 /// A file has one of these.
-const BODIES: [&str; 6] = ["content", "secret", "source", "base64", "link", "directory"];
-/// The agent holds all of a node's files in memory.
-const MAX_BYTES: usize = 32 << 20;
-
-/// Paths that another step writes. Two writers would undo each other for ever.
-const WRITTEN_BY_STEPS: [(&str, &str); 8] = [
-    ("/etc/ssh/sshd_config.d/00-muster.conf", "ssh"),
-    ("/etc/hostname", "hostname"),
-    ("/etc/hosts", "hosts"),
-    ("/etc/ssh/ssh_host_ed25519_key", "ssh"),
-    ("/etc/ssh/ssh_host_ecdsa_key", "ssh"),
-    ("/etc/ssh/ssh_host_rsa_key", "ssh"),
-    ("/etc/sssd/sssd.conf", "directory"),
-    ("/etc/krb5.keytab", "directory"),
-];
-const ALWAYS_RUN: [&str; 3] = ["hostname", "hosts", "ssh"];
+const BODIES: [&str; 9] = ["content", "secret", "source", "base64", "link", "directory", "absent", "block", "url"];
 
 pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
     let file = r.fields(yaml, &FILE)?;
@@ -60,10 +55,19 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
     let group = file.get("group").and_then(|group| r.parse(group));
     let mode = file.get("mode").and_then(|mode| r.mode(mode));
     let is_template = r.flag(file.get("template"), true);
-    let is_directory = r.flag(file.get("directory"), false);
-    let is_set = |key: &&str| *key != "directory" || is_directory;
+    let is_set = |key: &&str| !matches!(*key, "directory" | "absent") || r.flag(file.get(key), false);
     let mut bodies = BODIES.into_iter().filter(is_set).filter_map(|key| Some((key, file.get(key)?)));
-    let plain = File { content: Content::default(), link: None, directory: false, owner, group, mode };
+    let plain = File { owner, group, mode, ..File::default() };
+    // So that one role can remove what another gives, without undoing each of its keys.
+    if is_set(&"absent") {
+        return Some(File { absent: true, ..File::default() });
+    }
+    if let Some(yaml) = ["sha256", "unpack", "strip"].iter().find_map(|key| file.get(key))
+        && file.get("url").is_none()
+        && r.is_complete()
+    {
+        return r.fail(yaml.at, "`sha256`, `unpack` and `strip` go only with `url`");
+    }
     let mut is_executable = false;
     let content = match (bodies.next(), bodies.next()) {
         (Some((one, _)), Some((other, yaml))) => {
@@ -71,14 +75,21 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
         }
         (Some(("directory", _)), _) => return Some(File { directory: true, ..plain }),
         (Some(("link", target)), _) => return Some(File { link: Some(read_link(r, file, target)?), ..plain }),
+        (Some(("block", lines)), _) => return read_block(r, file, lines, is_template),
+        (Some(("url", url)), _) => return read_download(r, file, url, plain),
         (Some(("secret", name)), _) => checked(r, name.at, Content(vec![Part::Secret(r.parse(name)?)])),
         (Some(("source", path)), _) => {
+            let typed = r.text(path)?;
+            let typed = r.inventory().local_path(path, &typed);
+            if let Some(contents) = r.inventory().local_files.directory(&typed) {
+                return check_directory(r, path.at, &typed, contents, is_template);
+            }
             let local = r.local_file(path)?;
             is_executable = local.is_executable;
             read_source(r, path.at, &local, is_template)
         }
         (Some(("base64", text)), _) if r.inventory().templates.get(text).is_some() => read_base64(r, text),
-        (Some(("base64", text)), _) => r.once((identity(Some(text)), true), || read_base64(r, text)),
+        (Some(("base64", text)), _) => r.once(text, true, || read_base64(r, text)),
         _ => read_content(r, r.required(file, "content", FILE.of)?, is_template),
     }?;
     let default_mode = match (content.secrets().next().is_some(), is_executable) {
@@ -97,9 +108,55 @@ fn read_link(r: &RoleReader<'_>, file: &Yaml, target: &Yaml) -> Option<Line> {
     r.expect(target, "a path", |path| path.parse().ok().filter(|_| (1..4096).contains(&path.len())))
 }
 
+fn read_block(r: &RoleReader<'_>, file: &Yaml, yaml: &Yaml, is_template: bool) -> Option<File> {
+    if let Some(yaml) = ["owner", "group", "mode"].into_iter().find_map(|key| file.get(key)) {
+        return r.fail(yaml.at, "a `block` leaves the file's owner and mode as they are");
+    }
+    let content = read_content(r, yaml, is_template)?;
+    if content.secrets().next().is_some() {
+        return r.fail(yaml.at, "a `block` cannot hold a secret, since others may be able to read the file");
+    }
+    let markers = [block_markers::OF_STEPS, block_markers::OF_FILES].map(|markers| [markers.begin, markers.end]);
+    let is_marker = |line: &str| markers.as_flattened().contains(&line.trim_end());
+    if content.0.iter().any(|part| matches!(part, Part::Text(text) if text.lines().any(is_marker))) {
+        return r.fail(yaml.at, "Muster adds its own lines around a `block`; leave them out");
+    }
+    Some(File { content, block: true, ..File::default() })
+}
+
+fn read_download(r: &RoleReader<'_>, file: &Yaml, url: &Yaml, plain: File) -> Option<File> {
+    let url = read_url(r, url);
+    let sha256 = r.required(file, "sha256", "a file with `url`").and_then(|sum| r.parse(sum));
+    let unpack = r.flag(file.get("unpack"), false);
+    let strip = file.get("strip").map_or(Some(0), |count| r.number(count, 0, 32));
+    if let Some(yaml) = file.get("strip").filter(|_| !unpack && r.is_complete()) {
+        return r.fail(yaml.at, "`strip` needs `unpack: true`");
+    }
+    let download = Some(Download { url: url?, sha256: sha256?, unpack, strip: strip?.try_into().ok()? });
+    Some(File { download, mode: plain.mode.or((!unpack).then_some(Mode::PUBLIC_FILE)), ..plain })
+}
+
+/// For a role that is read alone, or a directory that cannot be listed. Any other has become entries of its own.
+fn check_directory(
+    r: &RoleReader<'_>,
+    at: Position,
+    path: &str,
+    contents: Result<std::sync::Arc<[String]>, String>,
+    is_template: bool,
+) -> Option<File> {
+    for inner in contents.map_err(|why| r.report(at, why)).ok()?.iter() {
+        match r.inventory().local_files.get(&format!("{}/{inner}", path.trim_end_matches('/'))) {
+            Ok(local) => drop(read_source(r, at, &local, is_template)),
+            Err(why) => r.report(at, why),
+        }
+    }
+    None
+}
+
 fn read_source(r: &RoleReader<'_>, at: Position, file: &LocalFile, is_template: bool) -> Option<Content> {
-    let report =
-        |Position { line, column }, message: &str| r.report(at, format!("{}:{line}:{column}: {message}", file.path));
+    let report = |Position { line, column, .. }, message: &str| {
+        r.report(at, format!("{}:{line}:{column}: {message}", plain_path(&file.path)))
+    };
     let is_strict = r.edition() >= Edition::Second;
     if is_strict && let Some(key) = file.private_key_at() {
         report(key, &format!("this is {}", private_keys::ADVICE));
@@ -130,7 +187,7 @@ fn read_base64(r: &RoleReader<'_>, yaml: &Yaml) -> Option<Content> {
 
 fn read_content(r: &RoleReader<'_>, yaml: &Yaml, is_template: bool) -> Option<Content> {
     match yaml.as_str() {
-        None => r.fail(yaml.at, format!("`content` must be text, and this is {}", yaml.kind())),
+        None => r.fail(yaml.at, format!("expected text, and this is {}", yaml.kind())),
         Some(text) if is_template => checked(r, yaml.at, r.content(yaml, text)?),
         Some(text) => r.literal(yaml, text),
     }
@@ -148,38 +205,4 @@ pub fn checked(r: &RoleReader<'_>, at: Position, content: Content) -> Option<Con
         }
     }
     Some(content)
-}
-
-pub fn check_size(r: &RoleReader<'_>, config: &Yaml, files: &BTreeMap<AbsolutePath, File>) {
-    let sizes = || files.iter().map(|(path, file)| (file.content.size(), path));
-    if let Some((_, largest)) = sizes().max().filter(|_| sizes().map(|(size, _)| size).sum::<usize>() > MAX_BYTES) {
-        let at = config.get("files").and_then(|files| files.get(largest.as_str())).unwrap_or(config).at;
-        r.report(at, format!("a node's files may hold {} MiB in all; put {largest} in a package", MAX_BYTES >> 20));
-    }
-}
-
-/// Refuses a file that something else on the node would have to be.
-pub fn check_overlaps(r: &RoleReader<'_>, config: &Yaml) {
-    let Some(files) = config.get("files").and_then(Yaml::as_map) else { return };
-    for (path, step) in WRITTEN_BY_STEPS {
-        if let Some(file) = files.get(path).filter(|_| ALWAYS_RUN.contains(&step) || config.get(step).is_some()) {
-            r.report(file.key_at, format!("the `{step}` step writes {path}"));
-        }
-    }
-    let is_directory = |file: &Yaml| r.flag(file.get("directory"), false);
-    let is_file =
-        |path: &&str| files.get(*path).is_some_and(|file| !file.value.is_null() && !is_directory(&file.value));
-    for kind in ["files", "mounts", "exports", "disks"] {
-        for (path, entry) in config.get(kind).and_then(Yaml::as_map).into_iter().flatten() {
-            let ancestors = path.match_indices('/').map(|(end, _)| &path[..end]);
-            if let Some(file) = ancestors.chain((kind != "files").then_some(&**path)).find(is_file)
-                && !entry.value.is_null()
-            {
-                r.report(
-                    entry.key_at,
-                    format!("{path} needs {file} to be a directory, and `files` makes it a file or a link"),
-                );
-            }
-        }
-    }
 }

@@ -1,35 +1,34 @@
 //! An inventory as the operator wrote it, with the local files that it names. This is what a generation stores.
 
+mod stores;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    io::Read,
-    os::unix::fs::PermissionsExt,
     path::Path,
-    sync::Mutex,
 };
 
 use anyhow::Result;
-use muster_proto::lock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+pub use stores::read_bounded;
 
+use self::stores::{Disk, Sent};
 use crate::{
     Inventory, Problems,
     bad_input::bad_input,
+    documents::{Documents, decode},
     edition::Edition,
-    local_files::{Fetched, LocalFiles},
-    problem::{Findings, Position},
+    local_files::LocalFiles,
+    problem::Findings,
     sections,
 };
-
-const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     /// The file's name, for messages.
     pub name: String,
     pub text: String,
-    /// By the path as the inventory gives it.
+    /// Included files too. Each path is relative to the main file, unless it is absolute.
     #[serde(serialize_with = "encode_files", deserialize_with = "decode_files")]
     pub files: BTreeMap<String, Vec<u8>>,
     /// Those of `files` that their owner may run.
@@ -72,11 +71,7 @@ impl Source {
 
     /// As `load`, with the local files that the text names in `directory`.
     pub fn load_text(name: String, text: String, directory: &Path) -> Result<(Self, Inventory)> {
-        let directory = directory.to_owned();
-        let files = LocalFiles::new(move |relative| {
-            let path = directory.join(relative);
-            fetch(&path).map_err(|error| format!("read {}: {error}", path.display()))
-        });
+        let files = LocalFiles::new(Disk::new(directory), Edition::CURRENT);
         let mut source = Self::new(name, text, BTreeMap::new());
         let inventory = source.build(files, true)?;
         for file in inventory.local_files.fetched() {
@@ -100,52 +95,23 @@ impl Source {
 
     /// As much as can be read of one that `parse` refuses. It must give no node a spec, since any part may be missing.
     pub fn parse_in_part(&self) -> Option<Inventory> {
-        let mut findings = Findings::default();
-        sections::read(&super::yaml::parse(&self.text, &mut findings)?, self.sent_files(), self.edition, &mut findings)
+        let (files, findings) = (self.sent_files(), &mut Findings::default());
+        let documents = Documents::read(&self.name, &self.text, &files, findings);
+        sections::read(documents.parsed()?, files, self.edition, findings)
     }
 
     fn sent_files(&self) -> LocalFiles {
-        let (sent, executables) = (Mutex::new(self.files.clone()), self.executables.clone());
-        LocalFiles::new(move |path| {
-            let bytes = lock(&sent).remove(path).ok_or_else(|| format!("{path} was not sent"))?;
-            Ok(Fetched { bytes, is_executable: executables.contains(path) })
-        })
+        LocalFiles::new(Sent::new(self.files.clone(), self.executables.clone()), self.edition)
     }
 
     fn build(&self, files: LocalFiles, render: bool) -> Result<Inventory, Problems> {
         let mut findings = Findings::default();
-        let document = super::yaml::parse(&self.text, &mut findings);
-        let inventory = document.as_ref().and_then(|top| sections::read(top, files, self.edition, &mut findings));
-        if let Some((inventory, document)) = inventory.as_ref().zip(document.as_ref()).filter(|_| render) {
-            super::check::check(inventory, &self.text, document, &mut findings);
+        let documents = Documents::read(&self.name, &self.text, &files, &mut findings);
+        let inventory =
+            documents.parsed().and_then(|parsed| sections::read(parsed, files, self.edition, &mut findings));
+        if let Some(inventory) = inventory.as_ref().filter(|_| render) {
+            super::check::check(inventory, &documents, &mut findings);
         }
-        inventory.filter(|_| findings.count() == 0).ok_or_else(|| findings.into_problems(&self.name, &self.text))
+        inventory.filter(|_| findings.count() == 0).ok_or_else(|| documents.problems(findings))
     }
-}
-
-fn fetch(path: &Path) -> std::io::Result<Fetched> {
-    let file = File::open(path)?;
-    let is_executable = file.metadata()?.permissions().mode() & 0o100 != 0;
-    Ok(Fetched { bytes: read_bounded(file)?, is_executable })
-}
-
-pub fn read_bounded(reader: impl Read) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(std::io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
-    }
-    Ok(bytes)
-}
-
-/// UTF-8, or what a byte order mark says, with every line ending as `\n`.
-pub fn decode(name: &str, bytes: &[u8]) -> Result<String, Problems> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let Some(offset) = text.find(|c| c == '\0' || malformed && c == char::REPLACEMENT_CHARACTER) else {
-        return Ok(text);
-    };
-    let mut findings = Findings::default();
-    findings.add(Position::after(&text[..offset]), "this is not UTF-8; save the file as UTF-8");
-    Err(findings.into_problems(name, &text))
 }

@@ -1,0 +1,3 @@
+#cloud-config
+timezone: Etc/UTC
+growpart: {mode: auto, devices: [/]}
