@@ -51,6 +51,7 @@ pub mod yaml;
 pub use bad_input::{bad_input, is_bad_input};
 pub use computer_name::computer_name;
 pub use documents::decode;
+pub use file_names::plain_path;
 pub use ids::AccountIds;
 pub use known_nodes::KnownNodes;
 pub use model::{

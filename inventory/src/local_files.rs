@@ -11,6 +11,7 @@ use muster_proto::{lock, parts::Shared};
 
 use crate::{
     edition::Edition,
+    file_names::plain_path,
     private_keys,
     problem::Position,
     template::{Loader, Templates},
@@ -20,6 +21,11 @@ use crate::{
 /// Where they come from: the operator's disk, or a generation.
 pub trait Store: Send + Sync {
     fn fetch(&self, path: &str) -> Result<Fetched, String>;
+
+    /// The same for every name of one file.
+    fn identity(&self, path: &str) -> String {
+        plain_path(path)
+    }
 
     /// The files that lie at most `depth` levels down, relative to `directory`. None if it is no directory.
     fn list(&self, directory: &str, depth: usize) -> Result<Vec<String>, String>;
@@ -104,6 +110,10 @@ impl LocalFiles {
         (!listing.as_ref().is_ok_and(|paths| paths.is_empty())).then_some(listing)
     }
 
+    pub fn identity(&self, path: &str) -> String {
+        self.0.store.identity(path)
+    }
+
     /// Those that were asked for so far.
     pub fn fetched(&self) -> Vec<Arc<LocalFile>> {
         lock(&self.0.fetched).values().flatten().cloned().collect()
@@ -125,8 +135,11 @@ impl LocalFiles {
 
 /// For one part of a path.
 pub fn is_left_out(name: &str) -> bool {
-    let is_swap_file = name.starts_with('.') && name.ends_with(".swp");
-    ["", ".", "..", ".git", ".DS_Store"].contains(&name) || name.ends_with('~') || is_swap_file
+    let is_editors = name.starts_with('.') && name.ends_with(".swp")
+        || name.starts_with('#') && name.ends_with('#')
+        || name.starts_with(".#")
+        || name.ends_with('~');
+    is_editors || ["", ".", "..", ".git", ".gitkeep", ".DS_Store", "Thumbs.db"].contains(&name)
 }
 
 impl fmt::Debug for LocalFiles {

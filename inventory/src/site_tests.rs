@@ -79,6 +79,7 @@ fn a_file_overrides_what_it_includes_and_paths_are_relative_to_their_own_file() 
 fn each_mistake_among_files_names_the_real_file_and_line() {
     let (both, one) = ("include: [a.yaml, b.yaml]", "include: [a.yaml]");
     let source = "roles: {r: {files: {/f: {source: f}}}}";
+    let absent = "roles: {r: {files: {/f: {absent: true}}}}";
     for (main, files, start, cause) in [
         (both, &[("a.yaml", "vars: {x: 1}"), ("b.yaml", "\nvars: {x: 2}")][..], "b.yaml:2", "on line 1 of a.yaml"),
         (both, &[("a.yaml", "nodes: {'n[1-2]': {}}"), ("b.yaml", "nodes: {n2: {}}")], "b.yaml:1", "of a.yaml"),
@@ -99,6 +100,9 @@ fn each_mistake_among_files_names_the_real_file_and_line() {
         ("roles: {a: {os: {ubuntu: {}}}}", &[], "muster.yaml:1", "unknown key `ubuntu`"),
         ("roles: {a: {os: {rhel: {use: [b]}}}, b: }", &[], "muster.yaml:1", "same on both families"),
         ("roles: {a: {os: {rhel: {enrol: {reuse: never}}}}}", &[], "muster.yaml:1", "same on both families"),
+        (both, &[("a.yaml", source), ("b.yaml", absent), ("f", "")], "b.yaml:1", "on line 1 of a.yaml"),
+        ("roles: {r: {files: {/d: {source: d}}}}", &[("d/a", ""), ("d/a.j2", "")], "muster.yaml:1", "d/a.j2"),
+        ("nodes: {n1: {config: {files: {/d: {source: d, absent: true}}}}}", &[("d/a", "")], "muster.yaml:1", "`null`"),
         ("secrets: {s: {env: A, generate: bytes}}", &[], "muster.yaml:1", "not both"),
         ("cloud_config: c.yaml", &[("c.yaml", "#cloud-config\nhostname: x")], "c.yaml:2", "sets `hostname`"),
         ("cloud_config: c.sh", &[("c.sh", "#!/bin/sh\n")], "muster.yaml:1", "only plain `#cloud-config`"),
@@ -195,6 +199,24 @@ roles:
 }
 
 #[test]
+fn a_template_that_should_give_a_map_is_an_error_also_beneath_another_role() {
+    let later = "{packages: {a: present}, services: {s: {state: running}}}";
+    let with =
+        |role: &str| format!("vars: {{tools: [vim]}}\nnodes: {{n1: {{config: {later}}}}}\nroles: {{all: {{{role}}}}}");
+    for (role, cause) in [
+        ("packages: '{{ vars.tols }}'", "did you mean `tools`?"),
+        ("packages: '{{ vars.tools }}'", "must be a map"),
+        ("packages: '{% if true %}vim{% endif %}'", "must be a map"),
+        ("packages: '{{\u{a0}vars.tools }}'", "no-break space"),
+        ("services: {s: '{{ vars.nope }}'}", "undefined"),
+    ] {
+        let found = errors(&with(role));
+        assert!(found.len() == 1 && found[0].starts_with("3:") && found[0].contains(cause), "{role}\n{found:#?}");
+    }
+    valid(&with("services: {s: \"{{ 'stopped' }}\"}"));
+}
+
+#[test]
 fn a_directory_becomes_files_that_a_later_role_can_change_or_remove() {
     let inventory = site(
         "nodes: {n1: {config: {files: {/etc/d/private: {mode: '0600'}, /etc/d/unwanted: null}}}}
@@ -214,6 +236,32 @@ roles: {all: {files: {/etc/d: {source: d/}}}}",
         (content(&spec, "/etc/d/sub/name"), spec.files["/etc/d/private"].mode.unwrap().bits()),
         ("n1".into(), 0o600)
     );
+}
+
+#[test]
+fn the_later_of_absent_and_a_content_wins() {
+    let (absent, given) = ("{files: {/f: {absent: true}}}", "{files: {/f: {content: x}}}");
+    for (under, over) in [(absent, given), (given, absent)] {
+        let by_roles = valid(&format!("nodes: {{n1: {{config: {over}}}}}\nroles: {{all: {under}}}"));
+        let main = format!("include: [a.yaml]\nnodes: {{n1: {{}}}}\nroles: {{all: {over}}}");
+        for inventory in [by_roles, site(&main, &[("a.yaml", &format!("roles: {{all: {under}}}"))])] {
+            assert_eq!(spec(&inventory, "n1").files["/f"].absent, over == absent);
+        }
+    }
+}
+
+#[test]
+fn a_secrets_file_is_refused_as_a_source_under_any_name() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::create_dir(directory.path().join("d")).unwrap();
+    fs::write(directory.path().join("key"), "hunter2").unwrap();
+    std::os::unix::fs::symlink("../key", directory.path().join("d/link")).unwrap();
+    for source in ["key", "d", "d/link"] {
+        let files = format!("{{files: {{/f: {{source: {source}}}}}}}");
+        let text = format!("{HEAD}secrets: {{s: {{file: ./key}}}}\nnodes: {{n1: {{config: {files}}}}}");
+        let error = Source::load_text("f".into(), text, directory.path()).unwrap_err().to_string();
+        assert!(error.contains("holds the secret `s`") && !error.contains("hunter2"), "{error}");
+    }
 }
 
 #[test]

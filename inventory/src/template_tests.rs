@@ -54,6 +54,17 @@ nodes: {n1: {config: {files: {/a: {source: a}, /aj: {source: a.j2}, /bj: {source
 }
 
 #[test]
+fn a_default_does_not_hide_that_ansibles_own_variables_are_missing() {
+    let main = "vars: {ansible_memtotal_mb: 4}\nnodes: {n1: {config: {files: {/f: {source: a.j2}}}}}";
+    for name in ["groups['compute']", "inventory_hostname", "ansible_processor_vcpus"] {
+        let found = only_error(main, &[("a.j2", &format!("{{{{ {name} | default(1) }}}}"))]);
+        assert!(found.contains("Ansible's own"), "{found}");
+    }
+    let text = "{% set groups = 3 %}{{ [ansible_managed | d(1), ansible_user | d(2), groups, ansible_memtotal_mb] }}";
+    assert_eq!(content(&spec(&site(main, &[("a.j2", text)]), "n1"), "/f"), "[1, 2, 3, 4]");
+}
+
+#[test]
 fn an_included_file_is_found_beside_its_includer_and_may_hold_a_secret() {
     let files = [
         ("t/main", "{% from 'lib/macros' import line %}{{ line(1) }} {% include 'lib/part' %}"),
@@ -81,6 +92,13 @@ fn each_mistake_names_its_place_and_cause() {
         ("{{ vars.nope | ternary(1, 2) }}", "undefined"),
         ("{{ 'a' | regex_replace('(', '') }}", "regular expression"),
         ("{{ 'a' | ipaddr }}", "ipaddr"),
+        ("{{ roles.all | selectattr('nmae', 'eq', 'n1') | list }}", "did you mean `name`?"),
+        ("{{ roles.all | rejectattr('vars.rakc') | list }}", "rakc"),
+        ("{{ roles.all | sort(attribute='nmae') }}", "did you mean `name`?"),
+        ("{% for x in vars.lst %}{% endfor %}", "did you mean `list`?"),
+        ("{{ range(vars.lst) }}", "`vars.lst` is undefined"),
+        ("{% if true and ('8') > 16 %}{% endif %}", "cannot compare"),
+        ("{{ ['8'] | select('gt', 16) | list }}", "cannot compare"),
         ("{{ 1 % 0 }}", "unable to calculate"),
         ("{% set a = [] %}{{ a.append(a) }}", "hold itself"),
         ("{{ 'a'.ljust(99999999999) }}", "too much text"),
@@ -106,7 +124,8 @@ fn all_that_the_manual_lists_exists() {
     }
     for (row, value) in rows("Methods").zip(["'a'", "[1]", "{'a': 1}"]) {
         for method in names(row) {
-            let template = format!("{{% set v = {value} %}}{{{{ v.{method}(1, 2, 3, 4, 5) }}}}{{{{ 1 % 0 }}}}");
+            let arguments = if method == "copy" { "" } else { "1" };
+            let template = format!("{{% set v = {value} %}}{{{{ v.{method}({arguments}) }}}}{{{{ 1 % 0 }}}}");
             let found = only_error(INVENTORY, &[("t/main", &template)]);
             assert!(!found.contains("unknown method"), "{found}");
         }

@@ -301,6 +301,11 @@ impl Agent {
     }
 
     fn recheck(&mut self) {
+        // The stored spec can drift too, and the next boot may have no controller to ask.
+        if self.error.is_empty() {
+            self.unsaved = self.worker.desired();
+            self.save();
+        }
         self.worker.recheck();
         self.reporter.facts_may_differ = true;
     }

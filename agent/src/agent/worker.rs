@@ -125,6 +125,11 @@ impl Worker {
         self.contact.send_replace(contact);
     }
 
+    /// The last that it was told to follow.
+    pub fn desired(&self) -> Option<Arc<Desired>> {
+        self.postponed.clone().or_else(|| Some(self.context.as_ref()?.desired.clone()))
+    }
+
     pub fn recheck(&mut self) {
         self.failed_trials.forget();
         self.rebuild();

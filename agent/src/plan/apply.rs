@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
                 put(context, &path, None)
             }
             Action::Write { path, entry, found, undo } => {
-                let _turn = is_edited_by_two(context, &path, undo)
+                let _turn = is_edited_by_two(context, &path, &found, undo)
                     .then(|| take_turn_to_edit(context, &path, &found))
                     .transpose()?;
                 match undo {
@@ -125,7 +125,7 @@ impl<'a> Run<'a> {
             Action::Release { path, entry, found } => {
                 if entry != found {
                     let is_shared = ledger.read(|records| records.is_shared(&path));
-                    let is_contested = is_shared && is_edited_by_two(context, &path, Undo::RemoveBlock);
+                    let is_contested = is_shared && is_edited_by_two(context, &path, &found, Undo::RemoveBlock);
                     let _turn = is_contested.then(|| take_turn_to_edit(context, &path, &found)).transpose()?;
                     put(context, &path, entry.as_ref())?;
                 }
@@ -178,9 +178,12 @@ impl Context {
 }
 
 /// A step and the inventory may each have a block in one file.
-fn is_edited_by_two(context: &Context, path: &str, undo: Undo) -> bool {
+fn is_edited_by_two(context: &Context, path: &str, found: &Option<Entry>, undo: Undo) -> bool {
     let has_note = || context.ledger.read(|records| records.note(&Key::new(StepName::Files, path)).is_some());
-    undo == Undo::ByNote || undo == Undo::RemoveBlock && (context.desired.spec.files.contains_key(path) || has_note())
+    // The inventory's block may have been removed, with its note, since this was planned.
+    let had_block = || matches!(found, Some(Entry::File { content, .. }) if block::has_operators_block(content));
+    let is_named = || context.desired.spec.files.contains_key(path);
+    undo == Undo::ByNote || undo == Undo::RemoveBlock && (is_named() || has_note() || had_block())
 }
 
 /// Fails if an edit that was made since the plan would be lost.

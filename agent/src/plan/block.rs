@@ -89,6 +89,10 @@ impl Block<'_> {
     }
 }
 
+pub(super) fn has_operators_block(content: &[u8]) -> bool {
+    content.split(|byte| *byte == b'\n').any(|line| line.trim_ascii_end() == OF_FILES.begin.as_bytes())
+}
+
 /// The file with these lines as the inventory's own block, or with none. A step may have commented some of them out.
 pub(super) fn with_operators_block(content: &[u8], text: Option<&[u8]>) -> Vec<u8> {
     let (begin, end) = (OF_FILES.begin.as_bytes(), OF_FILES.end.as_bytes());

@@ -89,8 +89,9 @@ pub async fn apply(core: &Arc<Core>, actor: Actor, request: ApplyRequest) -> Res
         let gives_up_lost = (Allow::NewSecrets.is_in(&request) && snapshot.secrets_in_doubt)
             .then(|| actor.event(EventKind::Restore, "", "gave up the secrets that it lost"));
         let mut secrets = SecretChanges { replacements: Vec::new(), gives_up_lost };
+        let detail = format!("with an apply; {}", plain_text(&request.message, 500));
         for (name, value) in values {
-            let event = actor.event(EventKind::SecretSet, &name, "with an apply");
+            let event = actor.event(EventKind::SecretSet, &name, detail.trim_end_matches([';', ' ']));
             secrets.replacements.push(Replacement::prepare(&core, event, name, value).await?);
         }
         if let Decision::Store { generation, confirmed } = decision {

@@ -1,6 +1,7 @@
 //! `muster history`, `inventory` and `rollback`.
 
 use anyhow::Result;
+use muster_inventory::plain_path;
 use muster_proto::v1::{ApplyRequest, Generation, GenerationRequest, Nothing};
 use serde_json::json;
 
@@ -30,9 +31,14 @@ async fn stored(target: &Target, generation: Option<u64>) -> Result<ApplyRequest
 pub async fn inventory(target: &Target, generation: Option<u64>, file: Option<String>, output: Output) -> Result<()> {
     let ApplyRequest { file_name, text, files, .. } = stored(target, generation).await?;
     if let Some(path) = file {
-        let unknown =
-            || bad_input(format!("that generation has no {path}; `muster inventory -o json` lists its files"));
-        return console::print(files.get(&path).ok_or_else(unknown)?);
+        let unknown = || {
+            bad_input(format!(
+                "that generation has no {path}; with `-o json` in place of `--file`, this lists its files"
+            ))
+        };
+        return console::print(
+            files.iter().find(|(name, _)| plain_path(name) == plain_path(&path)).ok_or_else(unknown)?.1,
+        );
     }
     output.result(&json!({"file": file_name, "text": text, "files": files.keys().collect::<Vec<_>>()}), || text.clone())
 }

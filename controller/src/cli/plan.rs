@@ -8,11 +8,16 @@ use muster_proto::{
     plain_text,
     v1::{Difference, PlanReply},
 };
+use prost::Message;
 use similar::TextDiff;
 
 use super::{Output, Target, apply};
 
 const LONGEST_LINE: usize = 400;
+const LONGEST_WHOLE_LIST: usize = 100;
+/// In lines.
+const LONGEST_DIFF: usize = 200;
+const LONGEST_REPEATED_DIFF: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the inventory would change the cluster")]
@@ -38,11 +43,20 @@ fn describe(plan: &PlanReply) -> String {
     let in_use = in_use.iter().filter(|(_, nodes)| !nodes.is_empty());
     let enrolled: &str =
         &in_use.map(|(why, nodes)| format!(" ({why}, so this needs --yes: {nodes})")).collect::<String>();
-    for (verb, nodes, remark) in [("add", &plan.added, ""), ("remove", &plan.removed, enrolled)] {
+    let readdressed = ("give another address to", &plan.readdressed, "");
+    for (verb, nodes, remark) in [("add", &plan.added, ""), ("remove", &plan.removed, enrolled), readdressed] {
         sections.extend((!nodes.is_empty()).then(|| format!("{verb} {nodes}{remark}\n")));
     }
-    let section =
-        |heading: String, changes: &[Difference]| heading + &changes.iter().map(difference).collect::<String>();
+    let mut shown = HashSet::new();
+    let mut once = |change: &Difference| {
+        let text = difference(change);
+        match text.lines().count() > LONGEST_REPEATED_DIFF && !shown.insert(change.encode_to_vec()) {
+            true => format!("{}: as above\n", text.lines().next().unwrap_or_default()),
+            false => text,
+        }
+    };
+    let mut section =
+        |heading: String, changes: &[Difference]| heading + &changes.iter().map(&mut once).collect::<String>();
     sections.extend((!plan.cluster.is_empty()).then(|| section("change the cluster\n".into(), &plan.cluster)));
     sections.extend(plan.secrets.iter().map(|name| format!("store a new value of the secret {name}\n")));
     for group in &plan.groups {
@@ -70,8 +84,12 @@ fn difference(change: &Difference) -> String {
     if [before, after].iter().flatten().any(|text| text.contains('\n')) {
         let diff = TextDiff::from_lines(before.unwrap_or_default(), after.unwrap_or_default());
         let diff = diff.unified_diff().context_radius(2).to_string();
-        let lines: String = diff.lines().map(|line| format!("      {}\n", visible(line))).collect();
-        return format!("  {sign} {path}\n{lines}");
+        let lines: String = diff.lines().take(LONGEST_DIFF).map(|line| format!("      {}\n", visible(line))).collect();
+        let rest = match diff.lines().skip(LONGEST_DIFF).count() {
+            0 => String::new(),
+            more => format!("      and {more} more lines, which `-o json` has\n"),
+        };
+        return format!("  {sign} {path}\n{lines}{rest}");
     }
     if let Some(summary) = before.zip(after).and_then(|(before, after)| list_difference(before, after)) {
         return format!("  ~ {path}: {summary}\n");
@@ -83,7 +101,7 @@ fn difference(change: &Difference) -> String {
 /// For lists of networks that are too long to show.
 fn list_difference(before: &str, after: &str) -> Option<String> {
     let read = |json| serde_json::from_str::<Vec<IpNet>>(json).ok();
-    let (old, new) = read(before).zip(read(after)).filter(|_| before.len().max(after.len()) > LONGEST_LINE)?;
+    let (old, new) = read(before).zip(read(after)).filter(|_| before.len().max(after.len()) > LONGEST_WHOLE_LIST)?;
     let only_in = |verb: &str, one: &[IpNet], other: &[IpNet]| {
         let other: HashSet<_> = other.iter().collect();
         let items: Vec<_> = one.iter().filter(|item| !other.contains(item)).map(ToString::to_string).collect();

@@ -14,7 +14,7 @@ use prost::Message;
 
 use super::{
     apply::Proposal,
-    cautions::changed_user_data,
+    cautions::{changed_user_data, readdressed},
     comparison::{Comparison, differences},
     shown,
 };
@@ -36,6 +36,7 @@ pub fn plan(proposal: &Proposal, request: &ApplyRequest) -> Result<PlanReply> {
         removed: fold(nodes.removed_names()),
         removed_enrolled: fold(nodes.removed_enrolled()),
         removed_printed: fold(&nodes.removed_printed),
+        readdressed: fold(readdressed(before, after).map(|(name, _)| name)),
         refusals: review.refusals(request),
         user_data: changed_user_data(before, after, nodes),
         groups: group_changes(proposal)?,

@@ -248,6 +248,8 @@ impl WaveTimer {
         self.quiet_from = quiet.as_ref().map(|_| self.quiet_from.unwrap_or(elapsed));
         let has_lasted = |from: Option<Duration>, time| from.is_some_and(|from| elapsed - from >= time);
         let settle = rollout.settle.unwrap_or(if rollout.wave == 1 { FIRST_SETTLE } else { SETTLE });
+        let is_unjudged = rollout.turns.values().any(|turn| turn.wave == rollout.wave && !turn.is_judged);
+        let settle = if is_unjudged { Duration::ZERO } else { settle };
         let is_over = elapsed >= rollout.timeout;
         let halt = failed.or(quiet.filter(|_| is_over || has_lasted(self.quiet_from, LONGEST_SILENCE)));
         match halt.or(late.filter(|_| is_over)) {

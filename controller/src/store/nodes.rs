@@ -77,8 +77,8 @@ impl Db {
     pub async fn known_nodes(&mut self) -> Result<KnownNodes> {
         let select = "SELECT name, address, family, revoked_at FROM nodes
              WHERE address IS NOT NULL OR family IS NOT NULL OR revoked_at IS NOT NULL";
-        type Word = Option<String>;
-        let rows: Vec<((NodeName, Word), (Word, Option<i64>))> = self.all(select, values![]).await?;
+        type Known = ((NodeName, Option<String>), (Option<String>, Option<i64>));
+        let rows: Vec<Known> = self.all(select, values![]).await?;
         let mut known_nodes = KnownNodes::default();
         for ((name, address), (family, revoked_at)) in rows {
             known_nodes.families.extend(family.and_then(|word| Some((name.clone(), Family::named(&word)?))));

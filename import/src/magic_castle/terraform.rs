@@ -73,7 +73,7 @@ pub fn module_arguments(
             }
             draft.not_carried(format!("a value in `{key}`: {why}"));
         }
-        arguments.insert(key.into(), Entry { key_at: at, value: as_yaml(&value, at) });
+        arguments.insert(key.into(), Entry::new(at, as_yaml(&value, at)));
     }
     Ok(Yaml::map(position(file, module), arguments))
 }
@@ -125,7 +125,7 @@ fn position(file: &File, item: &impl Span) -> Position {
 }
 
 fn as_yaml(value: &Value, at: Position) -> Yaml {
-    let entry = |(key, value): (&String, _)| (key.as_str().into(), Entry { key_at: at, value: as_yaml(value, at) });
+    let entry = |(key, value): (&String, _)| (key.as_str().into(), Entry::new(at, as_yaml(value, at)));
     let value = match value {
         Value::Null => yaml::Value::Null { is_blank: false },
         Value::String(text) => yaml::Value::Scalar(text.as_str().into(), Style::Quoted),

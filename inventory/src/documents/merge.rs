@@ -8,9 +8,9 @@ use crate::{
     file_names::{FileNames, plain_path},
     keys::Shape,
     problem::{Findings, Position},
-    role::ROLE,
+    role::{BODIES, FILE, ROLE},
     sections::INVENTORY,
-    yaml::{Entry, Map, Yaml},
+    yaml::{Entry, Map, Yaml, boolean},
 };
 
 pub struct Part {
@@ -24,6 +24,7 @@ pub struct Part {
 struct Said<'a> {
     part: usize,
     key_at: Position,
+    is_key_bare: bool,
     value: &'a Yaml,
 }
 
@@ -39,7 +40,12 @@ pub fn merge(parts: &[Part], names: &FileNames, findings: &mut Findings) -> Yaml
     if let [only] = parts {
         return only.yaml.clone();
     }
-    let said = parts.iter().enumerate().map(|(part, it)| Said { part, key_at: it.yaml.at, value: &it.yaml });
+    let said = parts.iter().enumerate().map(|(part, it)| Said {
+        part,
+        key_at: it.yaml.at,
+        is_key_bare: false,
+        value: &it.yaml,
+    });
     let mut merger = Merger { parts, names, findings, path: Vec::new() };
     merger.merge_maps(Some(&Shape::Map(&INVENTORY)), false, &said.collect::<Vec<_>>())
 }
@@ -52,8 +58,16 @@ impl<'a> Merger<'a> {
             let entries = value.as_map().into_iter().flatten();
             for (key, entry) in entries.filter(|(key, _)| !self.path.is_empty() || &***key != "include") {
                 let key = shape.map_or(Cow::Borrowed(&**key), |shape| shape.normal_key(key));
-                by_key.entry(key).or_default().push(Said { part: *part, key_at: entry.key_at, value: &entry.value });
+                by_key.entry(key).or_default().push(Said {
+                    part: *part,
+                    key_at: entry.key_at,
+                    is_key_bare: entry.is_key_bare,
+                    value: &entry.value,
+                });
             }
+        }
+        if matches!(shape, Some(Shape::Map(keys)) if keys.of == FILE.of) {
+            self.settle_absence(&mut by_key);
         }
         let mut merged = Map::new();
         for (key, said) in by_key {
@@ -63,6 +77,21 @@ impl<'a> Merger<'a> {
             self.path.pop();
         }
         Yaml::map(maps.last().map_or(Position::START, |said| said.value.at), merged)
+    }
+
+    /// `absent` and a file's content exclude each other, as two values of one key do.
+    fn settle_absence(&mut self, by_key: &mut IndexMap<Cow<'_, str>, Vec<Said<'a>>>) {
+        let bodies: Vec<_> = BODIES.iter().filter_map(|key| by_key.get(*key)).flatten().copied().collect();
+        let Some(absences) = by_key.get_mut("absent") else { return };
+        let is_over = |one: &Said<'_>, other: &Said<'_>| self.parts[one.part].beneath.contains(&other.part);
+        absences.retain(|absent| !bodies.iter().any(|body| !body.value.is_null() && is_over(body, absent)));
+        let Some(absent) = absences.last().filter(|it| it.value.as_str().and_then(boolean) == Some(true)) else {
+            return;
+        };
+        if let Some(body) = bodies.iter().find(|body| body.part != absent.part && !is_over(absent, body)) {
+            let (key, place) = (self.path.join("."), self.names.place(body.key_at, absent.key_at));
+            self.findings.add(absent.key_at, format!("`{key}` is absent here, and is given {place}; keep one of them"));
+        }
     }
 
     /// `None` if the key is removed.
@@ -75,7 +104,11 @@ impl<'a> Merger<'a> {
         let (last, others) = left.split_last()?;
         let is_map = |said: &Said<'_>| said.value.as_map().is_some();
         if !others.is_empty() && left.iter().all(is_map) {
-            return Some(Entry { key_at: last.key_at, value: self.merge_maps(shape, is_in_role, &left) });
+            return Some(Entry {
+                key_at: last.key_at,
+                is_key_bare: last.is_key_bare,
+                value: self.merge_maps(shape, is_in_role, &left),
+            });
         }
         if let Some(other) = others.iter().find(|other| !self.agree(shape, other, last)) {
             let (key, place) = (self.path.join("."), self.names.place(other.key_at, last.key_at));
@@ -85,7 +118,7 @@ impl<'a> Merger<'a> {
         }
         // Within a role, the null goes on to remove the key from the roles beneath.
         let is_removed = last.value.is_null() && !last.value.is_blank() && left.len() < said.len() && !is_in_role;
-        (!is_removed).then(|| Entry { key_at: last.key_at, value: last.value.clone() })
+        (!is_removed).then(|| Entry { key_at: last.key_at, is_key_bare: last.is_key_bare, value: last.value.clone() })
     }
 
     /// Two maps merge. Anything else replaces what lies beneath it.

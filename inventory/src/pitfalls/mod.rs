@@ -60,13 +60,13 @@ impl<'a> Pitfalls<'a> {
     pub fn check_local_files(&self) {
         let (inventory, findings) = (&self.resolver.inventory, &mut self.findings.borrow_mut());
         let secret_files = inventory.secret_sources.iter().filter_map(|(name, source)| match source {
-            SecretSource::File(path) => Some((plain_path(path), name)),
+            SecretSource::File(path) => Some((inventory.local_files.identity(path), name)),
             SecretSource::Variable(_) => None,
         });
         let (secret_files, has_errors): (HashMap<_, _>, _) = (secret_files.collect(), findings.count() > 0);
         for file in inventory.local_files.fetched() {
             let path = plain_path(&file.path);
-            if let Some(name) = secret_files.get(&path) {
+            if let Some(name) = secret_files.get(&inventory.local_files.identity(&file.path)) {
                 let message =
                     format!("{path} holds the secret `{name}`, and as a local file it would be stored unencrypted");
                 findings.add(

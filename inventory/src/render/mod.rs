@@ -1,5 +1,6 @@
 //! Fills a template in for one node.
 
+mod ansible_names;
 mod scope;
 
 use std::sync::Arc;
@@ -59,6 +60,8 @@ impl Job<'_> {
                 (cause.kind() == ErrorKind::UndefinedError).then(|| probe.explain_undefined()).flatten()
             })
         });
+        let lacking = |message| Err(TemplateError { at: self.yaml.at, message });
+        let result = result.and_then(|value| probe.lacks_from_ansible().map_or(Ok(value), lacking));
         let mut reads = probe.reads();
         // Such as `roles.head[0]`, with the head revoked. The item stays as it is until there is one again.
         if let Some(revoked) = probe.left_out().filter(|_| result.is_err() && !prints_null) {

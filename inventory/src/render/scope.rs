@@ -11,9 +11,10 @@ use minijinja::{
 };
 use muster_proto::{NodeName, lock};
 
-use super::Job;
+use super::{Job, ansible_names};
 use crate::{
     Inventory, KnownNodes,
+    edition::Edition,
     known_nodes::RolesWithRevoked,
     memo::{Input, Reads, VarPath},
     model::Profile,
@@ -27,18 +28,7 @@ const STAND_IN_ADDRESS: &str = "192.0.2.0";
 const TOP: [&str; 7] = ["node", "cluster", "vars", "roles", "nodes", "pools", "networks"];
 const POOL: [&str; 10] = ["name", "names", "nodes", "min", "max", "roles", "allow_from", "prefix", "vars", "expect"];
 
-/// Ansible's own variables, and what to write for each.
-const FROM_ANSIBLE: [(&str, &str); 9] = [
-    ("inventory_hostname", "write `node.name`"),
-    ("inventory_hostname_short", "write `node.name`"),
-    ("ansible_hostname", "write `node.name`"),
-    ("ansible_fqdn", "write `node.fqdn`"),
-    ("ansible_default_ipv4", "write `node.ip`"),
-    ("ansible_managed", "set it in `vars`"),
-    ("group_names", "write `node.roles`"),
-    ("groups", "write `roles.NAME`, which lists nodes"),
-    ("hostvars", "write `nodes[NAME].vars`"),
-];
+const ENGINES_NAMES: [&str; 6] = ["loop", "range", "dict", "namespace", "joiner", "secret"];
 
 #[derive(Clone)]
 pub struct Scope {
@@ -61,6 +51,8 @@ pub struct Probe {
     waits_for: OnceLock<NodeName>,
     left_out: OnceLock<NodeName>,
     reads_known_nodes: AtomicBool,
+    /// One of Ansible's variables that a `.j2` file has asked for. A `default` must not hide that it is missing.
+    lacks_from_ansible: OnceLock<String>,
     last_miss: Mutex<Option<(View, String)>>,
     last_null: Mutex<Option<String>>,
 }
@@ -74,6 +66,7 @@ impl Scope {
             waits_for: OnceLock::new(),
             left_out: OnceLock::new(),
             reads_known_nodes: false.into(),
+            lacks_from_ansible: OnceLock::new(),
             last_miss: Mutex::default(),
             last_null: Mutex::default(),
         };
@@ -136,13 +129,17 @@ impl Probe {
         lock(&self.last_null).clone()
     }
 
+    pub fn lacks_from_ansible(&self) -> Option<String> {
+        self.lacks_from_ansible.get().cloned()
+    }
+
     pub fn explain_undefined(&self) -> Option<String> {
         let (view, key) = lock(&self.last_miss).take()?;
         let keys = self.keys(&view);
         let hint = spelling::hint(&key, keys.iter().map(String::as_str));
         Some(match view {
-            View::Top => match FROM_ANSIBLE.iter().find(|(name, _)| *name == key) {
-                Some((_, advice)) => format!("`{key}` is Ansible's own; {advice}"),
+            View::Top => match ansible_names::advice(&key).filter(|_| self.vars().get(&key).is_none()) {
+                Some(advice) => advice,
                 None if self.vars().get(&key).is_some() => format!("`{key}` is undefined; did you mean `vars.{key}`?"),
                 None if self.sees_bare_vars => {
                     let vars = self.keys(&View::Data(String::new(), None, self.vars()));
@@ -232,7 +229,12 @@ impl Probe {
             (View::Top, "networks") => self.show(View::Networks),
             (View::Top | View::Own, "vars") => self.data("vars".into(), Some(VarPath::new()), &self.vars()),
             (View::Top, _) if self.sees_bare_vars => {
-                self.get(&View::Data("vars".into(), Some(VarPath::new()), self.vars()), key)?
+                let value = self.get(&View::Data("vars".into(), Some(VarPath::new()), self.vars()), key);
+                if let Some(advice) = ansible_names::advice(key).filter(|_| value.is_none() && key != "ansible_managed")
+                {
+                    self.lacks_from_ansible.get_or_init(|| advice);
+                }
+                value?
             }
             (View::Own | View::Node(_), "expect") if self.scope.is_in_expect => return None,
             (View::Own, "expect") => {
@@ -381,7 +383,9 @@ impl Object for Shown {
             (view, Some(key)) => self.probe.get(view, key),
             (view, None) => self.probe.get(view, &key.to_string()),
         };
-        if value.is_none() {
+        // The engine asks for its own names here first.
+        let is_engines = matches!(self.view, View::Top) && key.as_str().is_some_and(|key| ENGINES_NAMES.contains(&key));
+        if value.is_none() && !is_engines {
             *lock(&self.probe.last_miss) = Some((self.view.clone(), key.to_string()));
         }
         value
@@ -390,6 +394,15 @@ impl Object for Shown {
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         match &self.view {
             View::Members(role) => Enumerator::Seq(self.probe.members(role).len()),
+            view @ View::Data(_, _, yaml) if self.probe.scope.inventory.edition >= Edition::Second => {
+                let entries =
+                    self.probe.keys(view).into_iter().zip(yaml.as_map().into_iter().flat_map(|map| map.values()));
+                let typed = |(key, entry): (String, &yaml::Entry)| match Untyped::of(&key, Style::Bare) {
+                    Untyped::Integer(number) if entry.is_key_bare => number.into(),
+                    _ => key.into(),
+                };
+                Enumerator::Values(entries.map(typed).collect())
+            }
             view => Enumerator::Values(self.probe.keys(view).into_iter().map(Value::from).collect()),
         }
     }

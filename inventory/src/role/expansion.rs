@@ -47,6 +47,7 @@ impl Openness<'_> {
     fn is_open(&self, shape: &Shape, yaml: &Yaml) -> bool {
         match &yaml.value {
             Value::Null { .. } => false,
+            Value::Scalar(..) if shape.takes_map() => self.templates.get(yaml).is_some(),
             Value::Scalar(..) => takes_data(shape) && self.templates.giving_data(yaml).is_some(),
             Value::List(items) => items.iter().any(|item| self.is_open(shape, item)),
             Value::Map(map) => {
@@ -94,7 +95,7 @@ type Stack = Vec<Entry>;
 impl Expander<'_> {
     /// As `merge`, but from the top down, so that a template which is overridden is never evaluated.
     fn merge(&mut self, shape: Option<&Shape>, mut stack: Stack) -> Option<Entry> {
-        let Entry { key_at, value } = stack.pop()?;
+        let Entry { key_at, value, .. } = stack.pop()?;
         let top = self.given(shape, value);
         let value = match &top.value {
             Value::Null { .. } => return None,
@@ -107,15 +108,31 @@ impl Expander<'_> {
                 Yaml { at: top.at, value: Value::List(spliced.collect()) }
             }
             Value::Map(map) => {
-                let beneath = stack.into_iter().rev().map_while(|entry| match self.given(shape, entry.value).value {
-                    Value::Map(map) => Some(map),
-                    _ => None,
-                });
-                let maps: Vec<_> = [map.clone()].into_iter().chain(beneath).collect();
+                let mut maps = vec![map.clone()];
+                for entry in stack.into_iter().rev() {
+                    let beneath = self.given(shape, entry.value.clone());
+                    match &beneath.value {
+                        Value::Map(map) => maps.push(map.clone()),
+                        // Its reader says what is wrong. Overriding it would lose its entries without a word.
+                        _ if self.is_faulty(shape, &entry.value) => return Some(Entry { value: beneath, ..entry }),
+                        _ => break,
+                    }
+                }
                 Yaml::map(top.at, self.merge_maps(shape, &maps))
             }
         };
-        Some(Entry { key_at, value })
+        Some(Entry::new(key_at, value))
+    }
+
+    /// For a value that lies beneath a map, and gives none.
+    fn is_faulty(&self, shape: Option<&Shape>, yaml: &Yaml) -> bool {
+        let templates = &self.resolver.inventory.templates;
+        let fails = |template| self.resolver.data(Job { templates, template, yaml }, self.node).0.is_err();
+        match (templates.get(yaml), shape) {
+            (Some(Ok(_)), Some(Shape::Either(_))) => templates.giving_data(yaml).is_some_and(fails),
+            (Some(_), Some(shape)) => shape.takes_map(),
+            _ => false,
+        }
     }
 
     /// `maps` are topmost first.

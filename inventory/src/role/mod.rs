@@ -46,6 +46,7 @@ use crate::{
 
 pub use accounts::{identities as account_identities, read as read_accounts};
 pub use expansion::Openness;
+pub use files::{BODIES, FILE};
 
 pub const ROLE: Keys = Keys {
     of: "a role",

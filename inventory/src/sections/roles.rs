@@ -58,7 +58,7 @@ pub struct Roles {
 
 impl Roles {
     pub fn read(r: &Literal<'_>, top: &Yaml, local_files: &LocalFiles) -> Self {
-        let vars = top.get("vars").map(|vars| ("vars".into(), Entry { key_at: vars.at, value: vars.clone() }));
+        let vars = top.get("vars").map(|vars| ("vars".into(), Entry::new(vars.at, vars.clone())));
         r.entries(top.get("vars"), "`vars`").for_each(drop);
         let (mut profiles, (bodies, layers, uses, plain_profiles)) = (Profiles::default(), Default::default());
         let lowest = profiles.lowest(Yaml::map(top.at, vars.into_iter().collect()));
@@ -190,7 +190,7 @@ impl Roles {
                 Some(Shape::ByUnit(_)) => with_normal_keys::<UnitName>(r, value),
                 _ => value.clone(),
             };
-            prepared.insert(key.into(), Entry { key_at, value });
+            prepared.insert(key.into(), Entry::new(key_at, value));
         }
         Yaml::map(body.at, prepared)
     }
@@ -213,7 +213,7 @@ impl Roles {
                     body.shift_remove(path[0]);
                 }
             }
-            branches.insert(family.into(), Entry { key_at, value: Yaml::map(key_at, body) });
+            branches.insert(family.into(), Entry::new(key_at, Yaml::map(key_at, body)));
         }
         Yaml::map(os.at, branches)
     }
@@ -225,7 +225,7 @@ fn with_normal_keys<K: FromStr<Err: Display> + Display>(r: &Literal<'_>, items: 
         if key.contains("{{") {
             r.report(key_at, "a template can stand in a value, but not in a key".into());
         } else if let Some(name) = r.parse_text::<K>(key_at, key)
-            && let Some(first) = normal.insert(name.to_string().into(), Entry { key_at, value: value.clone() })
+            && let Some(first) = normal.insert(name.to_string().into(), Entry::new(key_at, value.clone()))
         {
             r.report(key_at, format!("`{name}` is already set {}", r.file_names.place(first.key_at, key_at)));
         }

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{
         Mutex,
@@ -48,6 +48,10 @@ impl Disk {
 }
 
 impl Store for Disk {
+    fn identity(&self, path: &str) -> String {
+        self.directory.join(path).metadata().map_or(path.into(), |it| format!("\0{} {}", it.dev(), it.ino()))
+    }
+
     fn fetch(&self, relative: &str) -> Result<Fetched, String> {
         let path = self.directory.join(relative);
         self.read(&path).map_err(|error| format!("read {}: {error}", path.display()))

@@ -87,8 +87,7 @@ impl Data {
             Self::Null => yaml::Value::Null { is_blank: false },
             Self::List(items) => yaml::Value::List(items.iter().map(|item| item.to_yaml(at)).collect()),
             Self::Map(entries) => {
-                let entry =
-                    |(key, value): &(Self, Self)| (key.word().into(), Entry { key_at: at, value: value.to_yaml(at) });
+                let entry = |(key, value): &(Self, Self)| (key.word().into(), Entry::new(at, value.to_yaml(at)));
                 return Yaml::map(at, entries.iter().map(entry).collect());
             }
             _ => yaml::Value::Scalar(self.word().into(), Style::Given { is_number: matches!(self, Self::Number(_)) }),

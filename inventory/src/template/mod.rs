@@ -135,7 +135,10 @@ impl Templates {
         let (rewritten, start) = self.source(yaml.as_str().unwrap_or_default());
         let source = rewritten.text();
         if let Err(error) = self.environment.add_template_owned(name.clone(), source.clone()) {
-            let advice = "for a file that is not a template, set `template: false`";
+            let advice = match error.range().and_then(|range| source.get(range.start..)?.chars().next()) {
+                Some('\u{a0}') => "this is a no-break space; type an ordinary one",
+                _ => "for a file that is not a template, set `template: false`",
+            };
             return Err(self.locate(&name, yaml, &error, format!("{}; {advice}", errors::describe(&error))));
         }
         let tokens: Vec<_> = tokenize(&source, false, self.environment.syntax().clone()).flatten().collect();

@@ -1,6 +1,7 @@
 //! Edits a template's source where minijinja has no hook, so that it behaves as in Ansible:
 //!
 //! - `~` and `%` make text of their operands as `{{ }}` does, and `%` formats text;
+//! - `<` and its kin refuse to compare text with a number;
 //! - `a.b.c | default(1)` and `a.b.c is defined` allow `a.b` to be undefined;
 //! - a map keeps the order of its keys, and lists and maps can be changed.
 //!
@@ -246,9 +247,18 @@ impl<'a> Editor<'a> {
         let filter = match operation.op {
             BinOpKind::Concat => CONCATENATE,
             BinOpKind::Rem => PERCENT,
+            BinOpKind::Lt => "_lt",
+            BinOpKind::Lte => "_le",
+            BinOpKind::Gt => "_gt",
+            BinOpKind::Gte => "_ge",
             _ => return self.expressions([&operation.left, &operation.right]),
         };
-        let span = range(operation.span());
+        let mut span = range(operation.span());
+        // A comparison's span starts at the token before it.
+        if ![CONCATENATE, PERCENT].contains(&filter) {
+            span.start =
+                self.first_token(span.start + 1, |_| true).map_or(span.start, |it| range(self.tokens[it].1).start);
+        }
         let (mut first, mut rest) = (&operation.left, vec![&operation.right]);
         while let Expr::BinOp(inner) = first
             && matches!((&inner.op, filter), (BinOpKind::Concat, CONCATENATE))
@@ -262,7 +272,11 @@ impl<'a> Editor<'a> {
         let (mut before, mut separator) = (first, format!(")|{filter}("));
         for operand in rest.into_iter().rev() {
             let separator = std::mem::replace(&mut separator, ",".into());
-            self.replace_first(end(before), |token| matches!(token, Token::Tilde | Token::Mod), separator);
+            self.replace_first(
+                end(before),
+                |token| matches!(token, Token::Tilde | Token::Mod | Token::Lt | Token::Lte | Token::Gt | Token::Gte),
+                separator,
+            );
             self.expression(operand, false);
             before = operand;
         }

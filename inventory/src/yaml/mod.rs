@@ -50,7 +50,15 @@ pub type Map = IndexMap<Arc<str>, Entry>;
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub key_at: Position,
+    /// Without quotes, so that a template takes `10` for a number.
+    pub is_key_bare: bool,
     pub value: Yaml,
+}
+
+impl Entry {
+    pub fn new(key_at: Position, value: Yaml) -> Self {
+        Self { key_at, is_key_bare: false, value }
+    }
 }
 
 /// What a scalar means where nothing says what type it should have.

@@ -197,7 +197,7 @@ impl Builder<'_> {
             match (&key.value, &value.value) {
                 (Value::Scalar(text, Style::Bare), Value::List(maps)) if &**text == "<<" => merged.extend(maps.iter()),
                 (Value::Scalar(text, Style::Bare), _) if &**text == "<<" => merged.push(value),
-                (Value::Scalar(text, _), _) => {
+                (Value::Scalar(text, style), _) => {
                     if let Some(first) = map.get(text) {
                         let message = format!("`{text}` is already set on line {}", first.key_at.line);
                         let Some(warnings) = &mut self.warnings else {
@@ -206,7 +206,10 @@ impl Builder<'_> {
                         };
                         warnings.add(key.at, message);
                     }
-                    map.insert(text.clone(), Entry { key_at: key.at, value: value.clone() });
+                    map.insert(
+                        text.clone(),
+                        Entry { key_at: key.at, is_key_bare: *style == Style::Bare, value: value.clone() },
+                    );
                 }
                 (Value::Map(_), _) => self.findings.add(key.at, "put a value that starts with `{{` in quotes"),
                 _ => self.findings.add(key.at, format!("a key must be text, and this is {}", key.kind())),

@@ -132,6 +132,24 @@ fn a_damaged_key_is_cured_as_the_manual_says() -> Result<()> {
 }
 
 #[test]
+fn a_drift_check_stores_a_lost_spec_again() -> Result<()> {
+    let cluster = Cluster::new(PAIR)?;
+    let (daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    let agent =
+        muster_tests::sandbox::Process::start(machine.command("run")?.arg("--recheck=200ms"), cluster.path("log"))?;
+    cluster.wait("n1")?;
+    drop(daemon);
+    machine.write(&format!("{STATE}/update.pb"), "")?;
+    muster_tests::sandbox::until("it is stored", || {
+        Ok(machine.path(&format!("{STATE}/update.pb")).metadata()?.len() > 0)
+    })?;
+    drop(agent);
+    machine.write("/etc/motd", "edited")?;
+    let _agent = machine.start()?;
+    muster_tests::sandbox::until("it is repaired", || Ok(machine.read("/etc/motd")? == "hello n1"))
+}
+
+#[test]
 fn what_can_be_made_again_needs_no_cure() -> Result<()> {
     let cluster = Cluster::new(PAIR)?;
     let (daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);

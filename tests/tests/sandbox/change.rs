@@ -105,7 +105,7 @@ roles:
             json!([["files", "/g", "mode"], "role w", []]),
         ]
     );
-    assert_has(&cluster.ok("spec n1 --explain")?, "role w (line 8), over role all  \"b\"");
+    assert_has(&cluster.ok("spec n1 --explain")?, "role w (muster.yaml, line 8), over role all  \"b\"");
     Ok(())
 }
 

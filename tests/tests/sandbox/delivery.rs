@@ -177,7 +177,9 @@ fn an_agent_of_the_first_release_is_sent_no_spec_and_status_says_why() -> Result
 fn a_plan_for_one_more_node_shows_its_line_and_its_address_once_for_each_role() -> Result<()> {
     let site = Site { all_have_large_file: false, ..Site::new(600, Addresses::Scattered) };
     let (cluster, _proxy) = behind_proxy(site)?;
-    cluster.write(&site.grown().inventory(&cluster)?.replace("user7: {", "user7: {sudo: true, "))?;
+    cluster.write(&site.grown().inventory(&cluster)?)?;
+    let users = cluster.path("site/users.yaml");
+    fs::write(&users, fs::read_to_string(&users)?.replace("user7: {", "user7: {sudo: true, "))?;
     let plan = cluster.ok("plan muster.yaml")?;
     let headings: Vec<_> = plan.lines().filter(|line| line.starts_with("change ")).collect();
     assert_eq!(headings, ["change cpu[1-598]", "change head1", "change login1"]);
@@ -185,6 +187,19 @@ fn a_plan_for_one_more_node_shows_its_line_and_its_address_once_for_each_role() 
         assert_eq!(plan.matches(change).count(), if change.contains("ssh") { 2 } else { 3 }, "{change}\n{plan}");
     }
     assert!(plan.len() < 4000, "{plan}");
+    Ok(())
+}
+
+#[test]
+fn a_plan_says_first_whose_address_changes_and_shows_a_long_diff_once_and_in_part() -> Result<()> {
+    let site = Site { all_have_large_file: false, ..Site::new(600, Addresses::Contiguous) };
+    let (cluster, _proxy) = behind_proxy(site)?;
+    cluster.write(&site.inventory(&cluster)?.replace("CPUs=96", "CPUs=64"))?;
+    let nodes = cluster.path("site/nodes.yaml");
+    fs::write(&nodes, fs::read_to_string(&nodes)?.replace("cpu[1-598]", "'cpu[1-9,11-598]'"))?;
+    let plan = cluster.ok("plan muster.yaml")?;
+    assert!(plan.starts_with("remove cpu10\n\ngive another address to cpu[11-598]\n"), "{plan}");
+    assert!(plan.contains(" more lines") && plan.contains("as above") && plan.lines().count() < 300, "{plan}");
     Ok(())
 }
 

@@ -45,7 +45,7 @@ fn a_generation_holds_its_included_files_and_history_says_where_it_came_from() -
     cluster.ok("rollback --message undo")?;
     machine.converge()?;
     assert_eq!(machine.read("/f")?, "one");
-    assert_has(&cluster.ok("inventory 2 --file roles/all.yaml")?, "content: two");
+    assert_has(&cluster.ok("inventory 2 --file ./roles/all.yaml")?, "content: two");
 
     let (history, commit) = (cluster.json("history")?, git("rev-parse HEAD")?);
     for (index, (message, uncommitted)) in [("first-try", false), ("", true), ("undo", false)].into_iter().enumerate() {
@@ -158,6 +158,25 @@ fn a_block_and_an_absence_are_planned_repaired_and_undone() -> Result<()> {
     machine.converge()?;
     assert_eq!([machine.read("/etc/default/grub")?, machine.read("/etc/old.conf")?], ["A=1\nC=3\n", "old"]);
     assert!(!machine.path("/etc/new").exists());
+    Ok(())
+}
+
+#[test]
+fn a_proxy_and_a_block_in_one_file_come_and_go_together() -> Result<()> {
+    let cluster = Cluster::new(&role("{}"))?;
+    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    machine.write("/etc/environment", "A=1\n")?;
+    let _agent = machine.start()?;
+    for _ in 0..3 {
+        cluster.apply(&role("{proxy: {url: 'http://127.0.0.1:3128'}, files: {/etc/environment: {block: B=2}}}"))?;
+        cluster.wait("")?;
+        ["A=1\n", "B=2\n", "http_proxy="]
+            .iter()
+            .for_each(|part| assert_has(&machine.read("/etc/environment").unwrap(), part));
+        cluster.apply(&role("{}"))?;
+        cluster.wait("")?;
+        assert_eq!(machine.read("/etc/environment")?, "A=1\n");
+    }
     Ok(())
 }
 

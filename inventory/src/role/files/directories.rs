@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn has_body(file: &Yaml) -> bool {
-    BODIES.iter().any(|key| file.get(key).is_some())
+    BODIES.iter().chain(&["absent"]).any(|key| file.get(key).is_some())
 }
 
 /// The entries of `files` that `entry` stands for, each directory before what is in it. `contents` are the files within
@@ -20,7 +20,7 @@ pub fn of_directory(path: &str, entry: &Yaml, directory: &Yaml, contents: &[Stri
         let key_at = keys.get("source").map_or(entry.at, |source| source.key_at);
         keys.retain(|key, _| !left_out.contains(&&**key));
         let value = Yaml { at: directory.at, value: Value::Scalar(text.into(), Style::Given { is_number: false }) };
-        keys.insert(key.into(), Entry { key_at, value });
+        keys.insert(key.into(), Entry::new(key_at, value));
         Yaml::map(entry.at, keys)
     };
     let is_rendered = entry.get("template").and_then(|flag| yaml::boolean(flag.as_str()?)) != Some(false);

@@ -22,6 +22,7 @@ use crate::{
     problem::Position,
     reader::Read,
     spelling,
+    template::Templates,
     yaml::Yaml,
 };
 
@@ -46,8 +47,8 @@ pub const FILE: Keys = Keys {
         key("template", Flag, "`false` turns off template rendering."),
     ],
 };
-/// A file has one of these.
-const BODIES: [&str; 9] = ["content", "secret", "source", "base64", "link", "directory", "absent", "block", "url"];
+/// A file has one of these, unless it is `absent`.
+pub const BODIES: [&str; 8] = ["content", "secret", "source", "base64", "link", "directory", "block", "url"];
 
 pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
     let file = r.fields(yaml, &FILE)?;
@@ -55,11 +56,16 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
     let group = file.get("group").and_then(|group| r.parse(group));
     let mode = file.get("mode").and_then(|mode| r.mode(mode));
     let is_template = r.flag(file.get("template"), true);
-    let is_set = |key: &&str| !matches!(*key, "directory" | "absent") || r.flag(file.get(key), false);
+    let is_set = |key: &&str| *key != "directory" || r.flag(file.get(key), false);
     let mut bodies = BODIES.into_iter().filter(is_set).filter_map(|key| Some((key, file.get(key)?)));
     let plain = File { owner, group, mode, ..File::default() };
-    // So that one role can remove what another gives, without undoing each of its keys.
-    if is_set(&"absent") {
+    // So that one role can remove what another gives, and a third give it again, without undoing each of its keys.
+    let is_overridden = |absent: &Yaml| bodies.clone().any(|(_, body)| layer_of(r, body) > layer_of(r, absent));
+    if let Some(absent) = file.get("absent").filter(|absent| r.flag(Some(absent), false) && !is_overridden(absent)) {
+        if ["directory", "unpack"].iter().any(|key| r.flag(file.get(key), false)) {
+            return r
+                .fail(absent.at, "`absent` removes no directory; to undo another role's entry, write `null` for it");
+        }
         return Some(File { absent: true, ..File::default() });
     }
     if let Some(yaml) = ["sha256", "unpack", "strip"].iter().find_map(|key| file.get(key))
@@ -99,6 +105,18 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<File> {
         (true, true) => Mode::PRIVATE_PROGRAM,
     };
     Some(File { content, mode: mode.or(Some(default_mode)), ..plain })
+}
+
+/// Which of the node's roles has this value of a file.
+fn layer_of(r: &RoleReader<'_>, value: &Yaml) -> Option<usize> {
+    let has_it = |file: &Yaml| {
+        file.at == value.at || file.as_map().is_some_and(|it| it.values().any(|key| key.value.at == value.at))
+    };
+    r.node?.profile.layers.iter().rposition(|(_, layer)| {
+        layer.get("files").is_some_and(|files| {
+            files.at == value.at || files.as_map().is_some_and(|files| files.values().any(|file| has_it(&file.value)))
+        })
+    })
 }
 
 fn read_link(r: &RoleReader<'_>, file: &Yaml, target: &Yaml) -> Option<Line> {
@@ -144,7 +162,13 @@ fn check_directory(
     contents: Result<std::sync::Arc<[String]>, String>,
     is_template: bool,
 ) -> Option<File> {
-    for inner in contents.map_err(|why| r.report(at, why)).ok()?.iter() {
+    let contents = contents.map_err(|why| r.report(at, why)).ok()?;
+    for inner in contents.iter() {
+        let plain = Templates::without_suffix(inner);
+        if is_template && plain != inner && contents.binary_search_by(|other| other.as_str().cmp(plain)).is_ok() {
+            let [one, other] = [plain, inner].map(|name| plain_path(&format!("{path}/{name}")));
+            r.report(at, format!("{one} and {other} would be the same file on the node; remove one"));
+        }
         match r.inventory().local_files.get(&format!("{}/{inner}", path.trim_end_matches('/'))) {
             Ok(local) => drop(read_source(r, at, &local, is_template)),
             Err(why) => r.report(at, why),

@@ -3,6 +3,7 @@
 mod formats;
 mod lists;
 mod patterns;
+mod strict;
 mod words;
 
 use minijinja::{
@@ -17,12 +18,15 @@ pub fn add_to(environment: &mut Environment<'static>) {
     environment.add_filter("d", default);
     environment.add_filter("default", default);
     environment.add_filter("mandatory", mandatory);
+    environment.add_filter("pow", |base: f64, exponent: f64| base.powf(exponent));
+    environment.add_function("joiner", minijinja_contrib::globals::joiner);
     environment.add_filter("ternary", ternary);
     environment.add_test("truthy", |value: &Value| Ok::<_, Error>(defined(value)?.is_true()));
     environment.add_test("falsy", |value: &Value| Ok::<_, Error>(!defined(value)?.is_true()));
     formats::add_to(environment);
     lists::add_to(environment);
     patterns::add_to(environment);
+    strict::add_to(environment);
     words::add_to(environment);
 }
 

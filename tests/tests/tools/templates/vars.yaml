@@ -18,3 +18,5 @@ partitions:
   - {name: Debug, nodes: [c1], time: "00:30:00", default: false}
 defaults: {limits: {nofile: 1024, memlock: unlimited}, paths: [/bin], zone: UTC}
 overrides: {limits: {nofile: 65536}, paths: [/opt/bin], answers: ["yes", "007", "1.5", "a: b", ""]}
+by_index: {10: a, 2: b}
+by_name: {"10": a, "2": b}
