@@ -3,6 +3,7 @@
 pub mod admin;
 mod group;
 pub mod home;
+pub mod shell;
 pub mod sudo;
 mod user;
 

@@ -6,12 +6,12 @@ use anyhow::{Context as _, Result, bail, ensure};
 use muster_proto::{SecretName, spec::User};
 use serde::{Deserialize, Serialize};
 
-use super::{KEYS_DIRECTORY, group, sudo};
+use super::{KEYS_DIRECTORY, group, shell, sudo};
 use crate::{
     engine::Key,
     host::{Command, users},
     plan::{Context, Plan, Undo},
-    steps::{fingerprint, packages::shell, password},
+    steps::{fingerprint, password},
 };
 
 /// If a directory has the gid, useradd looks for another, with a byte of memory for each id up to this one.

@@ -1,24 +1,14 @@
 //! The login shells of local users. They are items of this step, since accounts come before the packages that bring them.
 
-use std::os::unix::fs::PermissionsExt;
-
 use anyhow::{Result, ensure};
-use muster_proto::AbsolutePath;
 
 use crate::{
     host::{Command, users},
     plan::{Context, Plan},
+    steps::accounts::shell::is_missing,
 };
 
 pub const PREFIX: &str = "shell ";
-
-/// Whether a package has yet to bring it. What lies under `files`, or on a disk or a mount, comes later still.
-pub fn is_missing(context: &Context, shell: &AbsolutePath) -> bool {
-    let spec = &context.desired.spec;
-    let mut later = spec.files.keys().chain(spec.disks.keys()).chain(spec.mounts.keys());
-    let is_program = |found: std::fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
-    !later.any(|path| shell.is_within(path)) && !context.host.rooted(shell.as_str()).metadata().is_ok_and(is_program)
-}
 
 pub fn items(context: &Context) -> impl Iterator<Item = String> {
     let shells = context.desired.spec.users.values().map(|user| &user.shell).filter(|_| !context.host.is_sandbox());
