@@ -7,11 +7,12 @@ use ipnet::IpNet;
 
 use super::opening::Opening;
 use crate::{
-    host::{Access, Command, Host, systemd},
+    host::{Access, Command, Host, Output, systemd},
     plan::{Plan, Undo},
 };
 
 const UNIT: &str = "firewalld.service";
+const MOST_SILENCES: usize = 20;
 const HEAD: &str =
     "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<!-- Written by muster-agent, which undoes edits. -->\n";
 
@@ -89,12 +90,26 @@ fn files(name: &str, priority: i8, openings: &[Opening]) -> Result<Vec<(String, 
 /// Whether a running firewalld answers `query` about the policy with no.
 pub fn lacks(host: &Host, name: &str, query: &str) -> Result<bool> {
     let ask = Command::new("firewall-cmd", ["--policy", name, query]);
-    Ok(is_running(host)? && !host.output(&ask)?.status.success())
+    Ok(is_running(host)? && !answer(host, &ask, &ask)?.status.success())
+}
+
+/// firewall-cmd gives up after 25 s, and firewalld goes on with the work. On a busy machine that is no refusal, and
+/// `again` asks how it has ended.
+fn answer(host: &Host, first: &Command, again: &Command) -> Result<Output> {
+    let mut output = host.output(first)?;
+    for _ in 0..MOST_SILENCES {
+        if !output.complaint().contains("Did not receive a reply") {
+            break;
+        }
+        output = host.output(again)?;
+    }
+    Ok(output)
 }
 
 pub fn reload(host: &Host) -> Result<()> {
     if is_running(host)? {
-        let output = host.output(&Command::new("firewall-cmd", ["--reload"]))?;
+        let output =
+            answer(host, &Command::new("firewall-cmd", ["--reload"]), &Command::new("firewall-cmd", ["--state"]))?;
         ensure!(output.status.success(), "firewalld refuses its settings: {}", output.complaint());
     }
     Ok(())
