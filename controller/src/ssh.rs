@@ -1,6 +1,9 @@
 //! Runs commands on the controller's machine with the system's `ssh`, which never asks a question.
 
-use std::process::{Output, Stdio};
+use std::{
+    process::{Output, Stdio},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Uri;
@@ -18,6 +21,10 @@ use crate::{
     queries::bastion::{SshRoute, ssh_route},
     state::{Bastion, Reached, SYSTEM_STATE, StateDir, reach, write_private},
 };
+
+const RESTART_SECONDS: u32 = 60;
+/// What ssh says when it has not come as far as the command.
+const NOTHING_RAN: [&str; 2] = ["ssh: connect to host", "kex_exchange_identification"];
 
 /// `muster` on the bastion, as the user that owns its state. sudo's own path may lack /usr/local/bin.
 pub fn muster_as_service(arguments: &str) -> String {
@@ -119,6 +126,19 @@ impl Ssh {
         // A command that fails early stops reading, and its own message says more than a broken pipe.
         let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
         self.judge(output?)
+    }
+
+    /// For a machine that has answered before. cloud-init and the agent both restart sshd while it boots.
+    pub async fn run_once_up(&self, command: &str, input: &[u8]) -> Result<String> {
+        for _ in 0..RESTART_SECONDS {
+            match self.run(command, input).await {
+                Err(error) if NOTHING_RAN.iter().any(|sign| error.to_string().contains(sign)) => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.run(command, input).await
     }
 
     pub fn judge(&self, output: Output) -> Result<String> {

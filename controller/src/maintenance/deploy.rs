@@ -98,12 +98,12 @@ async fn deploy(core: &Arc<Core>, state: &StateDir, settings: &Settings) -> Resu
         note("Using the package that is installed there");
         let listen = format!("[Service]\nEnvironment=MUSTER_LISTEN=:{}\n", route.port);
         let write = format!("sudo -n sh -c 'umask 022; mkdir -p {DROP_INS} && cat >{DROP_INS}/deploy.conf'");
-        ssh.run(&write, listen.as_bytes()).await?;
+        ssh.run_once_up(&write, listen.as_bytes()).await?;
     } else if !programs.iter().all(|(path, bytes)| found.contains(&format!("{}  {path}\n", words::sha256(bytes)))) {
         note("Installing the controller and its service");
         let entries: Vec<_> =
             programs.iter().map(|(path, bytes)| (path.rsplit('/').next().unwrap_or(path), &bytes[..])).collect();
-        ssh.run(&format!("sudo -n sh -c {}", quoted(INSTALL)), &archive::pack(&entries, clock::now())?).await?;
+        ssh.run_once_up(&format!("sudo -n sh -c {}", quoted(INSTALL)), &archive::pack(&entries, clock::now())?).await?;
     }
     if !is_done {
         // Frozen first, so that the two copies can never both change.
@@ -115,8 +115,8 @@ async fn deploy(core: &Arc<Core>, state: &StateDir, settings: &Settings) -> Resu
                 .await?
                 .read_to_end(&mut snapshot)?;
             // The programs may be there from before, and the directory moved aside.
-            ssh.run(&format!("sudo -n install -d -m 700 -o muster -g muster {SYSTEM_STATE}"), &[]).await?;
-            ssh.run(&muster_as_service("receive-state"), &snapshot).await?;
+            ssh.run_once_up(&format!("sudo -n install -d -m 700 -o muster -g muster {SYSTEM_STATE}"), &[]).await?;
+            ssh.run_once_up(&muster_as_service("receive-state"), &snapshot).await?;
         }
         record_move(core, node, true).await?;
     }
@@ -129,7 +129,9 @@ async fn deploy(core: &Arc<Core>, state: &StateDir, settings: &Settings) -> Resu
     if bastion.has_first_boot_key && !is_certified(&route).await? {
         let enrolled = persist(settings.timeout, async || require_online(&ssh, &route).await).await;
         enrolled.with_context(|| format!("{node} has not enrolled; {logs}"))?;
-        ssh.run(&open_port(route.port), &[]).await.with_context(|| format!("open port {} in firewalld", route.port))?;
+        ssh.run_once_up(&open_port(route.port), &[])
+            .await
+            .with_context(|| format!("open port {} in firewalld", route.port))?;
     } else {
         let strict = Ssh::along(&route, false)?;
         let certified = persist(settings.timeout, async || strict.run("true", &[]).await).await;
