@@ -4,7 +4,7 @@
 const PRINTED_MESSAGES: &str = "Facts Os Disk Interface MountedFilesystem Gpu InfinibandPort Cloud StepReport \
     ApplyReply Exposure ClusterStatus NodeStatus PoolStatus NodeDetail SecretList SecretInfo Outcome \
     Rollout History Generation PlanReply PlanGroup Difference Origin AgentRollout AgentProgram AgentOffer \
-    RootCause Span Event Checkup Finding Log LogLine OperatorList OperatorInfo";
+    RootCause Span Event Checkup Finding Log LogLine OperatorList OperatorInfo UserList UserInfo LockedUsers";
 
 const PRINTED_FIELDS: [(&str, &str); 5] = [
     ("Span.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
@@ -15,7 +15,9 @@ const PRINTED_FIELDS: [(&str, &str); 5] = [
 ];
 
 /// These carry secrets. `redacted.rs` gives them their `Debug`.
-const SECRET_MESSAGES: [&str; 10] = [
+const SECRET_MESSAGES: [&str; 12] = [
+    "DomainGrant",
+    "FirstPassword",
     "Part",
     "LoginRequest",
     "Invitation",

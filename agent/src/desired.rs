@@ -1,12 +1,12 @@
 //! An update that this agent has checked and can follow.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use anyhow::{Result, ensure};
 use muster_proto::{
-    AbsolutePath, Spec, StepName,
+    AbsolutePath, NodeName, Spec, StepName,
     parts::Parts,
-    v1::{Assignment, Update, Wait},
+    v1::{Assignment, Roster, Update, Wait},
 };
 
 use crate::engine::Key;
@@ -39,6 +39,11 @@ impl Desired {
         self.update.assignment.as_ref().unwrap_or(&EMPTY)
     }
 
+    /// Of every node that has one.
+    pub fn addresses(&self) -> Result<Vec<(NodeName, IpAddr)>> {
+        Ok(self.update.roster.as_ref().map(Roster::entries).transpose()?.unwrap_or_default())
+    }
+
     /// Puts each secret's name in place of its value, and of each long line of a value.
     pub fn redact(&self, text: &str) -> String {
         const TELLING_LINE: usize = 8;
@@ -63,9 +68,9 @@ impl Desired {
     pub fn asks_the_same(&self, earlier: &Self) -> impl Fn(&Key) -> bool {
         let same_assignment = self.update.assignment == earlier.update.assignment;
         let same_roster = self.update.roster == earlier.update.roster;
-        move |key| {
-            same_assignment && (same_roster || key.step != StepName::Hosts) && self.wait(key) == earlier.wait(key)
-        }
+        // A directory's servers open ports to each other's addresses.
+        let reads_roster = |step| step == StepName::Hosts || step == StepName::Firewall && self.spec.samba.is_some();
+        move |key| same_assignment && (same_roster || !reads_roster(key.step)) && self.wait(key) == earlier.wait(key)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A local user or group has one id in the whole cluster, and an id has one name, or shared files would change hands.
+//! A user or a group has one id in the whole cluster, and an id has one name, or shared files would change hands.
 
 use std::{
     cell::RefCell,
@@ -7,6 +7,7 @@ use std::{
 };
 
 use crate::{
+    hosted::HostedDirectory,
     model::Node,
     problem::Findings,
     resolved::Id,
@@ -19,6 +20,7 @@ use crate::{
 pub struct AccountIds(pub BTreeMap<(String, String), u32>);
 
 impl AccountIds {
+    /// Those of local accounts.
     pub fn of(resolver: &Resolver) -> Self {
         let ids = by_profile(resolver).flat_map(|(_, ids)| ids);
         Self(ids.map(|id| ((id.kind.to_owned(), id.name.to_string()), id.number)).collect())
@@ -70,15 +72,42 @@ fn by_profile(resolver: &Resolver) -> impl Iterator<Item = (&Node, Vec<Id>)> {
     })
 }
 
+/// Those that the inventory itself gives.
+fn pinned_ids(hosted: &HostedDirectory) -> Vec<Id> {
+    let groups = hosted.groups.iter().map(|(name, group)| ("gid", name, group.gid, group.at));
+    let users = hosted.users.iter().flat_map(|(name, user)| {
+        let kinds = ["uid"].into_iter().chain(user.group.is_none().then_some("gid"));
+        kinds.map(move |kind| (kind, name, user.uid, user.at))
+    });
+    groups
+        .chain(users)
+        .filter_map(|(kind, name, number, at)| Some(Id { kind, name: name.clone(), number: number?, at }))
+        .collect()
+}
+
 pub fn check(resolver: &Resolver, findings: &mut Findings) {
     let (mut by_name, mut by_number) = (HashMap::new(), HashMap::new());
-    for (node, ids) in by_profile(resolver) {
+    let hosted = resolver.inventory.hosted_directory().map(|(_, hosted)| hosted);
+    if let Some(admin) = &resolver.inventory.admin
+        && let Some(user) = hosted.and_then(|hosted| hosted.users.get(admin.user.as_str()))
+    {
+        findings.add(user.at, format!("{} is the `admin` account, which must work without the directory", admin.user));
+    }
+    let of_directory = hosted.and_then(|hosted| Some((&hosted.servers.first()?.node, pinned_ids(hosted))));
+    let of_nodes = by_profile(resolver).map(|(node, ids)| (&node.name, ids, hosted));
+    for (node, ids, beside) in of_directory.map(|(server, ids)| (server, ids, None)).into_iter().chain(of_nodes) {
         let mut faulty = HashSet::new();
         for Id { kind, name, number, at } in ids {
-            let (first_number, first_node) = *by_name.entry((kind, name.clone())).or_insert((number, &node.name));
+            let (first_number, first_node) = *by_name.entry((kind, name.clone())).or_insert((number, node));
             let (first_name, first_at) = by_number.entry((kind, number)).or_insert((name.clone(), at));
-            let fault = if first_number != number {
-                format!("{name} has the {kind} {number} on {} and {first_number} on {first_node}", node.name)
+            let in_directory = beside.and_then(|hosted| {
+                hosted.users.get(&name).map(|user| user.at).or_else(|| Some(hosted.groups.get(&name)?.at))
+            });
+            let fault = if let Some(there) = in_directory {
+                let place = resolver.inventory.file_names.place(there, at);
+                format!("{name} is also in the directory, {place}, and a local account would hide that one")
+            } else if first_number != number {
+                format!("{name} has the {kind} {number} on {node} and {first_number} on {first_node}")
             } else if *first_name != name {
                 let place = resolver.inventory.file_names.place(*first_at, at);
                 format!("{name} cannot have the {kind} {number}, which {first_name} has {place}")

@@ -7,7 +7,7 @@ use std::{
 
 use muster_proto::{Family, NodeName};
 
-use crate::model::Node;
+use crate::{hosted::KnownDirectory, model::Node};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct KnownNodes {
@@ -16,6 +16,7 @@ pub struct KnownNodes {
     /// As each node claims. Asked only of those whose roles have `os`.
     pub families: HashMap<NodeName, Family>,
     pub revoked: HashSet<NodeName>,
+    pub directory: KnownDirectory,
 }
 
 impl KnownNodes {

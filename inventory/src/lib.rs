@@ -12,6 +12,9 @@ mod explain;
 mod file_names;
 #[cfg(test)]
 mod fuzz;
+mod hosted;
+#[cfg(test)]
+mod hosted_tests;
 mod ids;
 mod keys;
 mod known_nodes;
@@ -52,6 +55,7 @@ pub use bad_input::{bad_input, is_bad_input};
 pub use computer_name::computer_name;
 pub use documents::decode;
 pub use file_names::plain_path;
+pub use hosted::{DeclaredUser, HostedDirectory, KnownDirectory};
 pub use ids::AccountIds;
 pub use known_nodes::KnownNodes;
 pub use model::{
@@ -64,5 +68,5 @@ pub use reader::parse_duration;
 pub use resolved::{Access, ExportNeed, Resolved};
 pub use resolver::Resolver;
 pub use schema::json_schema;
-pub use sections::{LONGEST_DOMAIN, can_be_admin};
+pub use sections::{LONGEST_DOMAIN, can_be_admin, hosted_name};
 pub use source::{Source, read_bounded};

@@ -17,6 +17,7 @@ use muster_proto::{
 use crate::{
     edition::Edition,
     file_names::FileNames,
+    hosted::HostedDirectory,
     local_files::LocalFiles,
     problem::Position,
     template::Templates,
@@ -166,6 +167,7 @@ pub struct DirectorySettings {
 pub enum Backend {
     Joinable(Joinable),
     Ldap(Ldap),
+    Hosted(HostedDirectory),
 }
 
 /// A directory in which each node has an account of its own.
@@ -196,7 +198,7 @@ impl DirectorySettings {
     pub fn joinable(&self) -> Option<&Joinable> {
         match &self.backend {
             Backend::Joinable(join) => Some(join),
-            Backend::Ldap(_) => None,
+            Backend::Ldap(_) | Backend::Hosted(_) => None,
         }
     }
 }
@@ -266,7 +268,18 @@ impl Contents {
         match &self.directory.as_ref()?.backend {
             Backend::Joinable(join) => Some(&join.account.secret),
             Backend::Ldap(ldap) => ldap.bind.as_ref().map(|bind| &bind.secret),
+            Backend::Hosted(_) => None,
         }
+    }
+
+    /// With its domain.
+    pub fn hosted_directory(&self) -> Option<(&DnsName, &HostedDirectory)> {
+        let settings = self.directory.as_ref()?;
+        if let Backend::Hosted(hosted) = &settings.backend { Some((&settings.domain, hosted)) } else { None }
+    }
+
+    pub fn serves_directory(&self, node: &NodeName) -> bool {
+        self.hosted_directory().is_some_and(|(_, hosted)| hosted.is_server(node.as_str()))
     }
 
     /// As it is merged into user data, for `plan`.

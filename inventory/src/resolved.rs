@@ -71,6 +71,16 @@ pub struct Id {
     pub at: Position,
 }
 
+impl Id {
+    /// Some programs take larger ids for negative ones.
+    pub const MAX: u32 = i32::MAX as u32;
+
+    /// It is not root's, `nobody`'s, or -1 in 16 bits.
+    pub fn is_usable(number: u32) -> bool {
+        (1..=Self::MAX).contains(&number) && ![65_534, 65_535].contains(&number)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Accounts<Users = Shared<BTreeMap<LocalName, User>>> {
     pub users: Users,

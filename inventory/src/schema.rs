@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn a_role_can_set_each_key_of_each_step() {
         let keys = StepName::ALL.iter().flat_map(|step| step.keys());
-        // That one follows from `controller.addresses`.
-        assert_eq!(keys.filter(|key| ROLE.get(key).is_none()).collect::<Vec<_>>(), [&"controller_ports"]);
+        // These follow from `directory.servers` and `controller.addresses`.
+        assert_eq!(keys.filter(|key| ROLE.get(key).is_none()).collect::<Vec<_>>(), [&"samba", &"controller_ports"]);
     }
 }

@@ -42,6 +42,8 @@ debug_shows_only! {
     HostKey { public_key }
     Part { name, packing }
     JoinTicket { server }
+    DomainGrant { task, founding, servers }
+    FirstPassword { name }
     UserData { name }
     SecretValue { name }
     SnapshotChunk {}

@@ -7,7 +7,8 @@ here=$(dirname "$(readlink -f "$0")")
 # shellcheck source=tests/lab/guest-parts.sh
 . "$here/guest-parts.sh"
 root=$1/root
-repository_packages="adcli dnf freeipa-client hello munge rpm slurm-client slurmctld slurmd sssd-ldap"
+repository_packages="adcli dnf freeipa-client hello munge rpm slurm-client slurmctld slurmd sssd-ldap
+  cracklib-runtime libnss-winbind libpam-winbind samba-ad-dc samba-ad-provision"
 
 bootstrap "$root" bookworm "$(sed '/^#/d' "$here/guest-packages.txt")" "$1/repository" "$repository_packages"
 forget_build_host "$root"

@@ -32,7 +32,7 @@ add_packages() {
   finish "$root"
 }
 
-bootstrap "$ubuntu" trixie "$shared" "$1/repository" "adcli chrony hello"
+bootstrap "$ubuntu" trixie "$shared" "$1/repository" "adcli chrony cracklib-runtime hello samba-ad-dc samba-ad-provision"
 cp --archive "$ubuntu" "$rhel"
 
 add_packages "$ubuntu" systemd-resolved systemd-timesyncd ufw sudo-rs

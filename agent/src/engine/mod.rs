@@ -238,7 +238,8 @@ impl Engine {
             let outcome =
                 outcome.unwrap_or_else(|| Outcome::new(StepState::Failed, "the step ended without an outcome"));
             if outcome.state.is_done() {
-                (item.failures, item.retry_at) = (0, item.period.map(|period| now + backoff::about(period)));
+                (item.failures, item.retry_at) =
+                    (0, outcome.recheck_in.or(item.period).map(|period| now + backoff::about(period)));
                 item.done.get_or_insert(now);
                 if result.changes > 0 {
                     item.duration = now - running.since;

@@ -52,6 +52,8 @@ pub struct Outcome {
     pub keeps: Vec<Kept>,
     /// A digest of the item's definition, where it has one.
     pub signature: String,
+    /// It is done on evidence that may soon change, and is looked at again after this long.
+    pub recheck_in: Option<Duration>,
 }
 
 /// Something that an item keeps up.
@@ -66,8 +68,8 @@ pub enum Kept {
 
 impl Outcome {
     pub fn new(state: StepState, detail: impl Into<String>) -> Self {
-        let (waits_for, follows, warns, keeps, signature) = Default::default();
-        Self { state, detail: detail.into(), waits_for, follows, warns, keeps, signature }
+        let (waits_for, follows, warns, keeps, signature, recheck_in) = Default::default();
+        Self { state, detail: detail.into(), waits_for, follows, warns, keeps, signature, recheck_in }
     }
 
     /// The text should be the same on every node and at every look, so that equal warnings fold and cause no report.

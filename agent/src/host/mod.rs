@@ -12,6 +12,7 @@ pub mod mounts;
 pub mod name_server;
 pub mod network;
 pub mod packages;
+pub mod samba;
 pub mod selinux;
 pub mod sshd;
 pub mod systemd;

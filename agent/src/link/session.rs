@@ -10,8 +10,9 @@ use muster_proto::{
     Channel,
     compression::compress,
     v1::{
-        AgentMessage, AgentOffer, ControllerMessage, Facts, Hello, JoinTicket, Pong, PrepareJoinRequest, Report,
-        ReportPiece, Update, Welcome, agent_message, controller_message::Body, node_client::NodeClient,
+        AgentMessage, AgentOffer, ControllerMessage, DomainClaim, DomainGrant, Facts, FirstPasswords, Hello,
+        JoinTicket, Pong, PrepareJoinRequest, Report, ReportPiece, Update, UserNames, Welcome, agent_message,
+        controller_message::Body, node_client::NodeClient,
     },
 };
 use prost::Message;
@@ -30,6 +31,7 @@ use crate::backoff;
 const WELCOME_DEADLINE: Duration = Duration::from_secs(90);
 /// Joins queue at the controller.
 const JOIN_DEADLINE: Duration = Duration::from_secs(900);
+const CALL_DEADLINE: Duration = Duration::from_secs(60);
 const LONGEST_PLAIN_REPORT: usize = 2 << 10;
 const PIECE_BYTES: usize = 1 << 10;
 const MAX_AGENT_BYTES: usize = 512 << 20;
@@ -67,11 +69,19 @@ impl Session {
     }
 
     pub async fn prepare_join(&self) -> Result<JoinTicket, Trouble> {
-        const CALL: &str = "ask the controller for a computer account";
-        match timeout(JOIN_DEADLINE, self.client.clone().prepare_join(PrepareJoinRequest {})).await {
-            Ok(reply) => reply.map(tonic::Response::into_inner).map_err(|status| Trouble::from_status(CALL, &status)),
-            Err(_) => Err(Trouble::Unreachable(format!("{CALL}: timed out"))),
-        }
+        let mut client = self.client.clone();
+        reply("ask the controller for a computer account", JOIN_DEADLINE, client.prepare_join(PrepareJoinRequest {}))
+            .await
+    }
+
+    pub async fn claim_domain(&self, claim: DomainClaim) -> Result<DomainGrant, Trouble> {
+        reply("ask the controller about the domain", CALL_DEADLINE, self.client.clone().claim_domain(claim)).await
+    }
+
+    pub async fn first_passwords(&self, names: Vec<String>) -> Result<FirstPasswords, Trouble> {
+        let mut client = self.client.clone();
+        reply("ask the controller for first passwords", CALL_DEADLINE, client.get_first_passwords(UserNames { names }))
+            .await
     }
 
     pub async fn fetch_agent(&self, offer: AgentOffer) -> Result<Vec<u8>, Trouble> {
@@ -85,6 +95,17 @@ impl Session {
             }
         }
         Ok(program)
+    }
+}
+
+async fn reply<T>(
+    purpose: &str,
+    deadline: Duration,
+    call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+) -> Result<T, Trouble> {
+    match timeout(deadline, call).await {
+        Ok(reply) => reply.map(tonic::Response::into_inner).map_err(|status| Trouble::from_status(purpose, &status)),
+        Err(_) => Err(Trouble::Unreachable(format!("{purpose}: timed out"))),
     }
 }
 

@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use muster_proto::v1::JoinTicket;
 use tokio::{runtime::Handle, sync::watch};
 
 use super::FailedTrials;
@@ -68,14 +67,14 @@ impl Context {
         error
     }
 
-    /// Blocks, so it belongs on a task's own thread.
-    pub fn prepare_join(&self) -> Result<JoinTicket> {
+    /// Blocks, so it belongs on a task's own thread. `which` says what the controller is waited for, if it is away.
+    pub fn ask<T>(&self, which: &str, call: impl AsyncFnOnce(&Session) -> Result<T, Trouble>) -> Result<T> {
         let Some(contact) = self.contact.borrow().clone() else {
-            bail!(Waiting::because("waits for the controller, which makes the computer account"));
+            bail!(Waiting::because(format!("waits for the controller, which {which}")));
         };
-        match contact.runtime.block_on(contact.session.prepare_join()) {
+        match contact.runtime.block_on(call(&contact.session)) {
             Err(trouble @ Trouble::Unreachable(_)) => bail!(Waiting::because(trouble.to_string())),
-            ticket => Ok(ticket?),
+            reply => Ok(reply?),
         }
     }
 }

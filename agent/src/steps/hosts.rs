@@ -7,10 +7,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use muster_proto::{NodeName, StepName, v1::Roster};
+use muster_proto::{NodeName, StepName, spec::Samba};
 
 use super::{Step, joined, one_item_if};
 use crate::{
+    engine::Key,
     host::{Host, network},
     plan::{Block, Plan, Position},
 };
@@ -20,6 +21,9 @@ pub const STEP: Step = Step { works_in_sandbox: true, ..Step::new(StepName::Host
 const HOSTS: &str = "/etc/hosts";
 /// Debian's convention for a machine with no lasting address.
 const STAND_IN: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));
+
+/// The note of Samba's replication: the names by which the servers of a hosted directory call each other.
+pub type Aliases = BTreeMap<String, NodeName>;
 
 /// The names that the block gives an address.
 struct Names<'a> {
@@ -45,13 +49,19 @@ impl Names<'_> {
 
 fn plan(plan: &mut Plan) -> Result<()> {
     let spec = plan.spec;
-    let mut entries = plan.context.desired.update.roster.as_ref().map(Roster::entries).transpose()?.unwrap_or_default();
+    let mut entries = plan.context.desired.addresses()?;
     if !entries.iter().any(|(name, _)| *name == spec.name) {
         entries.push((spec.name.clone(), spec.ip.unwrap_or(STAND_IN)));
     }
     let mut text = String::new();
     for (name, address) in &entries {
         writeln!(text, "{address} {name}.{} {name}", spec.domain)?;
+    }
+    for (name, node) in names_in_directory(plan) {
+        // On a line of its own, since Kerberos takes the first name of a line for the server's true one.
+        if let Some((_, address)) = entries.iter().find(|(own, _)| *own == node) {
+            writeln!(text, "{address} {name}")?;
+        }
     }
     // Images map the machine's name to a loopback address, which Slurm and MPI would then advertise. The resolver
     // joins all the lines that have a name, so it is not enough to come first.
@@ -70,6 +80,18 @@ fn plan(plan: &mut Plan) -> Result<()> {
         plan.check(move |context| require_resolves(&context.host, &name, address));
     }
     Ok(())
+}
+
+/// The names that the servers of a hosted directory have in its domain, beyond those that they have as nodes.
+fn names_in_directory(plan: &Plan) -> Vec<(String, NodeName)> {
+    let servers = plan.spec.hosted_directory().into_iter().flat_map(|hosted| &hosted.servers);
+    let own = servers.map(|server| (server.dns_name.to_string(), server.node.clone()));
+    let note = plan.context.ledger.read(|records| records.note(&Key::new(StepName::Samba, Samba::REPLICATION)));
+    let aliases =
+        note.filter(|_| plan.spec.samba.is_some()).and_then(|note| serde_json::from_str::<Aliases>(&note).ok());
+    own.filter(|(name, node)| *name != format!("{node}.{}", plan.spec.domain))
+        .chain(aliases.unwrap_or_default())
+        .collect()
 }
 
 fn require_resolves(host: &Host, name: &NodeName, address: IpAddr) -> Result<()> {

@@ -20,6 +20,7 @@ mod mounts;
 mod packages;
 mod program;
 mod proxy;
+mod samba;
 mod services;
 mod ssh;
 mod step;
@@ -50,6 +51,7 @@ fn all() -> impl Iterator<Item = &'static Step> {
         StepName::Proxy => &proxy::STEP,
         StepName::Accounts => &accounts::STEP,
         StepName::Packages => &packages::STEP,
+        StepName::Samba => &samba::STEP,
         StepName::Directory => &directory::STEP,
         StepName::Disks => &disks::STEP,
         StepName::Exports => &exports::STEP,
@@ -75,7 +77,10 @@ fn dependencies(edges: &Edges<'_>, key: &Key) -> Vec<Dependency> {
         Time => vec![after(Dns), after(time::clock_key()), once_tried(Packages)],
         Packages => edges.of_package(item),
         // Kerberos needs names and the time. Local accounts must exist before a directory can claim their names.
-        Directory => [Hostname, Hosts, Dns, Time, Accounts].map(after).into(),
+        Directory => {
+            [Hostname, Hosts, Dns, Time, Accounts].map(after).into_iter().chain(samba::before_logins()).collect()
+        }
+        Samba => samba::dependencies(item, |path| edges.of_path(path)),
         // The admin's home may have to move out of the way.
         Disks => [edges.of_mount_point(key), vec![after(Accounts)]].concat(),
         Exports if item == exports::groups::ITEM => Vec::new(),
@@ -94,7 +99,7 @@ fn dependencies(edges: &Edges<'_>, key: &Key) -> Vec<Dependency> {
         Kernel if item == kernel::SYSCTL => edges.modules().map(after).collect(),
         // `fs.nr_open` caps `nofile`.
         Kernel => vec![after(Key::new(Kernel, kernel::SYSCTL))],
-        Firewall => edges.of_firewall(item),
+        Firewall => edges.of_firewall(item).into_iter().chain(samba::before_closing_ports(edges.spec)).collect(),
         Services => edges.of_service(item),
         // Any other step may be what keeps the admin out.
         Checks if item == ssh::login::ITEM => {

@@ -32,7 +32,8 @@ pub fn clock_key() -> Key {
 }
 
 fn items(context: &Context) -> Vec<String> {
-    let ntp = context.desired.spec.time.as_ref().map(|_| NTP);
+    let spec = &context.desired.spec;
+    let ntp = (spec.time.is_some() || spec.samba.is_some()).then_some(NTP);
     [CLOCK].into_iter().chain(ntp).map(str::to_owned).collect()
 }
 
@@ -106,6 +107,8 @@ fn packages(context: &Context) -> Vec<&'static str> {
     let stays = |daemon: &Daemon| daemon.is_installed(&context.host) && is_absent(daemon).is_none();
     match Daemon::ALL.into_iter().find(|daemon| is_absent(daemon) == Some(false)) {
         _ if context.host.is_container() => Vec::new(),
+        // timesyncd cannot serve the time.
+        _ if context.desired.spec.samba.is_some() => vec![Daemon::Chrony.package()],
         Some(listed) => vec![listed.package()],
         None if Daemon::ALL.iter().any(stays) => Vec::new(),
         None => vec![Daemon::Chrony.package()],
@@ -121,12 +124,13 @@ fn plan_ntp(plan: &mut Plan) -> Result<()> {
         (_, Family::Debian) => ("chrony.service", "/etc/chrony/chrony.conf"),
         (_, Family::RedHat) => ("chronyd.service", "/etc/chrony.conf"),
     };
-    let Some(time) = &plan.spec.time else {
+    let servers = plan.spec.time.as_ref().map(|time| time.servers.as_slice()).unwrap_or_default();
+    if servers.is_empty() && plan.spec.samba.is_none() {
         if plan.finish_files()? && daemon.is_some() {
             plan.run(systemctl("try-restart", &[unit]));
         }
         return Ok(());
-    };
+    }
     // Debian's chrony writes its configuration last, and would keep one that held only Muster's block.
     let Some(daemon) = daemon.filter(|daemon| *daemon == Daemon::Timesyncd || plan.host.exists(config)) else {
         bail!(Waiting::because(format!("waits for chrony to be installed, with its {config}")));
@@ -134,14 +138,23 @@ fn plan_ntp(plan: &mut Plan) -> Result<()> {
     ensure!(!daemon.is_stopped(plan.spec), "`time.servers` needs {unit}, which `services` lists as stopped");
     if daemon == Daemon::Chrony {
         // `prefer` ranks them above the sources that DHCP and other files add.
-        let text: String = time.servers.iter().map(|server| format!("server {server} iburst prefer\n")).collect();
-        let displaces = |words: &[&str]| matches!(words, ["server" | "pool", ..]);
+        let text = servers.iter().map(|server| format!("server {server} iburst prefer\n")).collect::<String>()
+            + &serving(plan.spec);
+        let displaces = |words: &[&str]| !servers.is_empty() && matches!(words, ["server" | "pool", ..]);
         plan.block(config, &Block { text: &text, position: Position::Bottom, displaces: &displaces })?;
     } else {
-        plan.config(config, &format!("[Time]\nNTP=\nNTP={}\n", joined(&time.servers, " ")))?;
+        plan.config(config, &format!("[Time]\nNTP=\nNTP={}\n", joined(servers, " ")))?;
     }
     let changed = plan.finish_files()?;
     plan.service(unit, changed)
+}
+
+/// For a server of a hosted directory. With no source of time, the servers agree on one of their own clocks.
+fn serving(spec: &Spec) -> String {
+    let Some(samba) = &spec.samba else { return String::new() };
+    let others = samba.hosted.servers.iter().filter(|server| server.node != spec.name);
+    others.map(|server| format!("server {} iburst\n", server.dns_name)).collect::<String>()
+        + "local stratum 10 orphan\nallow\n"
 }
 
 #[cfg(test)]

@@ -49,9 +49,9 @@ fn required_role(method: &str) -> Role {
     match method {
         "GetStatus" | "GetNode" | "GetSpec" | "ExplainSpec" | "GetFacts" | "GetLog" | "GetEvents" | "GetHistory"
         | "GetInventory" | "Doctor" | "ExportKnownHosts" | "Export" | "GetSshLogin" | "GetIdentity" | "ListSecrets"
-        | "ListOperators" | "Elevate" => Role::Reader,
+        | "ListOperators" | "ListUsers" | "Elevate" => Role::Reader,
         "Plan" | "Apply" | "GetUserData" | "SetSecret" | "RotateSecret" | "Reset" | "Revoke" | "RotateHostKeys"
-        | "UpgradeAgents" => Role::Writer,
+        | "UpgradeAgents" | "LockUsers" => Role::Writer,
         _ => Role::Admin,
     }
 }

@@ -3,8 +3,9 @@
 use std::{pin::Pin, sync::Arc};
 
 use muster_proto::v1::{
-    AgentChunk, AgentMessage, AgentOffer, ControllerMessage, Credential, EnrolRequest, FetchPartsRequest, JoinTicket,
-    Part, PrepareJoinRequest, RenewRequest, node_server::Node,
+    AgentChunk, AgentMessage, AgentOffer, ControllerMessage, Credential, DomainClaim, DomainGrant, EnrolRequest,
+    FetchPartsRequest, FirstPasswords, JoinTicket, Part, PrepareJoinRequest, RenewRequest, UserNames,
+    node_server::Node,
 };
 use tokio::sync::mpsc;
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
@@ -86,6 +87,14 @@ impl Node for NodeApi {
 
     async fn prepare_join(&self, request: Request<PrepareJoinRequest>) -> Result<Response<JoinTicket>, Status> {
         reply(self.0.prepare_join(&caller(&request)?).await)
+    }
+
+    async fn claim_domain(&self, request: Request<DomainClaim>) -> Result<Response<DomainGrant>, Status> {
+        reply(nodes::claim_domain(&self.0.core, &holder(&request)?, request.into_inner()).await)
+    }
+
+    async fn get_first_passwords(&self, request: Request<UserNames>) -> Result<Response<FirstPasswords>, Status> {
+        reply(nodes::first_passwords(&self.0.core, &holder(&request)?, request.into_inner()).await)
     }
 
     type FetchAgentStream = Pin<Box<dyn Stream<Item = Result<AgentChunk, Status>> + Send>>;

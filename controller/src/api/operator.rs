@@ -141,6 +141,18 @@ impl Operator for OperatorApi {
             .await
     }
 
+    async fn list_users(&self, _: Request<Nothing>) -> Reply<UserList> {
+        reply(queries::users::list(self.view()).await)
+    }
+
+    async fn get_user_passwords(&self, request: Request<UserPasswordsRequest>) -> Reply<UserPasswords> {
+        reply(changes::users::passwords(self.core(), self.actor.clone(), request.into_inner()).await)
+    }
+
+    async fn lock_users(&self, request: Request<LockUsersRequest>) -> Reply<LockedUsers> {
+        reply(changes::users::lock(self.core(), self.actor.clone(), request.into_inner()).await)
+    }
+
     async fn reset(&self, request: Request<ResetRequest>) -> Reply<Outcome> {
         reply(changes::lifecycle::reset(self.core(), self.actor.clone(), request.into_inner()).await)
     }

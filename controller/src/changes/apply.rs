@@ -23,14 +23,15 @@ use crate::{
     audit::{Actor, AuditEvent, EventKind},
     core::{Core, Keys, revocation},
     identity::new_seed,
-    model::{GenerationRow, HostKeyRow, NodeRow, RolloutRow, selection::fold},
+    model::{DirectoryRow, GenerationRow, HostKeyRow, NodeRow, RolloutRow, selection::fold},
     queries::{
         proposal,
         secrets::{exposure, new_values, presumed_given, unset_secrets},
     },
     rules::{
         apply::{Decision, Proposal, note_on_waves, summary},
-        cautions::{cautions, readdressed},
+        cautions::{cautions, readdressed, returning_users},
+        domain,
         host_keys::Owners,
         refusals::Allow,
     },
@@ -55,6 +56,8 @@ struct Change {
     host_keys: Vec<HostKeyRow>,
     sealed_secrets: Vec<(SecretName, Vec<u8>)>,
     ids: AccountIds,
+    /// As it is stored, and as it is to be.
+    directory: [DirectoryRow; 2],
     /// Nodes whose `ip` changes, each with the one that it had.
     readdressed: Vec<(NodeName, IpAddr)>,
     secrets: SecretChanges,
@@ -139,6 +142,12 @@ async fn store(
         (Owners::collect(&resolver, inventory.nodes.iter()), Owners::of(&snapshot, &exposed).0)
     });
     orphaned.retain(|name, owner| owner.is_shared && !owners.0.contains_key(name));
+    let [stored, mut directory] = review.directory;
+    // After a restore, the servers may have followed a serial that was lost.
+    if resolver.known_nodes.directory != snapshot.known_nodes().directory || snapshot.paused && stored.serial > 0 {
+        directory.raise_serial(core.clock.now_ms());
+    }
+    reply.notes.extend(returning_users(&snapshot, inventory, &stored));
     let event = actor.event(EventKind::Apply, format!("generation {}", reply.generation), summary(request, &reply));
     let is_hash = |commit: &Commit| commit.id.len() <= 64 && commit.id.bytes().all(|c| c.is_ascii_hexdigit());
     let change = Change {
@@ -160,6 +169,7 @@ async fn store(
         removed: nodes.removed_names().cloned().collect(),
         inventory: inventory.clone(),
         ids: review.ids,
+        directory: [stored, directory],
         readdressed: readdressed(snapshot.inventory(), inventory).map(|(name, ip)| (name.clone(), ip)).collect(),
         confirmed,
         source,
@@ -211,6 +221,12 @@ async fn write(db: &mut Transaction, keys: &Keys, change: Change) -> Result<()> 
         }
     }
     db.put_account_ids(&change.ids).await?;
+    if change.inventory.hosted_directory().is_some() {
+        let ([stored, directory], mut domain) = (&change.directory, db.domain().await?);
+        db.put_directory_accounts(stored, directory).await?;
+        domain::follow(&mut domain, &change.inventory, |_| true);
+        db.put_domain(&domain).await?;
+    }
     db.add_generation(&change.generation, &change.source).await?;
     db.record(&change.event).await?;
     change.secrets.write(db).await?;

@@ -28,6 +28,9 @@ use crate::{
     words,
 };
 
+const EXPOSED_DIRECTORY: &str = "a server of the directory knows all of its keys; if that machine was in the wrong hands, \
+    rebuild all the servers at once, and run `muster user password --reset` for every user";
+
 /// What a reset did to each name.
 #[derive(Default)]
 struct Reset {
@@ -168,6 +171,9 @@ pub async fn revoke(core: &Arc<Core>, actor: Actor, selection: Selection) -> Res
         let (revoked, exposed) = write.await?;
         let pools = revoked.iter().filter_map(|name| snapshot.inventory().node(name.as_str())?.pool.as_deref());
         let mut notes = Vec::from_iter(pools.map(note_on_revoked_member).collect::<BTreeSet<_>>());
+        if exposed.iter().any(|name| snapshot.inventory().serves_directory(name)) {
+            notes.push(EXPOSED_DIRECTORY.into());
+        }
         if !exposed.is_empty() {
             notes.push(REEXPORT.into());
         }

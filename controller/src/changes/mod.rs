@@ -9,6 +9,7 @@ pub mod rollouts;
 pub mod secrets;
 pub mod upgrades;
 pub mod user_data;
+pub mod users;
 
 use crate::core::View;
 

@@ -7,7 +7,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSour
 
 use super::{
     Output, apply, changes, demo, deploy, events, export, facts, import, init, login, logs, operators, secret, serve,
-    show, ssh, status, terraform, ui, user_data, values::NamedNodes, wait,
+    show, ssh, status, terraform, ui, user, user_data, values::NamedNodes, wait,
 };
 
 /// Sets up a cluster's machines from one inventory, and keeps them configured.
@@ -135,6 +135,9 @@ pub enum Command {
     /// List, read, set and rotate secrets
     #[command(subcommand)]
     Secret(secret::Command),
+    /// List and lock the users of a hosted directory, and print their first passwords
+    #[command(subcommand)]
+    User(user::Command),
     /// Invite, list and remove operators, who run commands from other machines
     #[command(subcommand)]
     Operator(operators::Command),

@@ -109,8 +109,8 @@ pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
     console::note(format_args!(
         "Restored {cluster} at generation {generation}, as it was at {}.\n\
          A controller on this state starts paused: it takes reports, and sends nothing until the next `muster apply`.\n\
-         Before that apply, repeat every revocation, `reset --new-token`, `rotate-host-keys`, change of a secret and \
-         removal of an operator made since the backup, as \"Resuming\" in the manual says.\n\
+         Before that apply, repeat every revocation, `reset --new-token`, `rotate-host-keys`, change of a secret, \
+         lock or reset of a user, and removal of an operator made since the backup, as \"Resuming\" in the manual says.\n\
          Do not repeat a plain `reset` for a node that is online: its machine would have to be rebuilt.\n\
          A node that had not enrolled at the time of the backup needs `muster reset` before a new machine can enrol.",
         words::timestamp(taken_at)

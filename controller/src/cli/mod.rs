@@ -29,6 +29,7 @@ mod ssh;
 mod status;
 mod terraform;
 mod ui;
+mod user;
 mod user_data;
 mod values;
 mod wait;
@@ -104,6 +105,7 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::RotateHostKeys(nodes) => changes::rotate_host_keys(target, nodes.into(), output).await,
         Command::UpgradeAgents(nodes) => changes::upgrade_agents(target, nodes.into(), output).await,
         Command::Secret(command) => secret::run(target, command, output).await,
+        Command::User(command) => user::run(target, command, output).await,
         Command::Operator(command) => operators::run(target, command, output).await,
         Command::Login(options) => login::run(target, options, output).await,
         Command::Elevate(options) => operators::elevate(target, options, output).await,

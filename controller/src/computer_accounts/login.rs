@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
-use muster_proto::Secret;
+use anyhow::{Context, Result, anyhow};
+use muster_inventory::HostedDirectory;
+use muster_proto::{DnsName, Secret, spec::HostedServer};
 
 use crate::{
     core::Core,
@@ -28,6 +29,11 @@ pub struct Logins {
 impl Logins {
     pub async fn log_in(&mut self, core: &Core, asked: Instant) -> Result<Connection> {
         let inventory = core.inventory();
+        if let Some((domain, hosted)) = inventory.hosted_directory() {
+            self.heed_failure(asked)?;
+            let opened = open_hosted(core, domain, hosted, self.favourite.as_ref()).await;
+            return self.remember(core, opened);
+        }
         let settings = inventory.directory.as_ref().context("the inventory has no directory")?;
         let join = settings.joinable().ok_or_else(|| refusal("nodes have no accounts in an LDAP directory"))?;
         let (user, name) = (&join.account.user, &join.account.secret);
@@ -45,29 +51,43 @@ impl Logins {
             return Err(wrong());
         }
         drop(db);
-        // Those who queued behind a login that failed would each sit through the same timeouts.
-        if let Some((_, why)) = self.failure.as_ref().filter(|(at, _)| *at > asked) {
-            bail!("{why}");
-        }
+        self.heed_failure(asked)?;
         let password = String::from_utf8(core.keys.open_secret(name, &sealed)?).ok();
         let password = password.filter(|text| !text.contains(char::is_control));
         let password = Secret::new(password.ok_or_else(|| anyhow!("password: {name} is not one line of text"))?);
         match Connection::open(&settings.domain, join, &password, self.favourite.as_ref()).await {
-            Ok(connection) => {
-                self.favourite = Some(connection.route.clone());
-                Ok(connection)
-            }
             Err(error) if error.is::<WrongPassword>() => {
                 tracing::error!("{error}");
                 self.rejected = Some(attempt.clone());
                 core.commit(move |db| Box::pin(async move { db.set_rejected_account(&attempt).await })).await?;
                 Err(wrong())
             }
-            Err(error) => {
-                self.favourite = None;
-                self.failure = Some((core.clock.instant(), format!("{error:#}")));
-                Err(error)
-            }
+            opened => self.remember(core, opened),
         }
     }
+
+    /// Those who queued behind a login that failed would each sit through the same timeouts.
+    fn heed_failure(&self, asked: Instant) -> Result<()> {
+        self.failure.as_ref().filter(|(at, _)| *at > asked).map_or(Ok(()), |(_, why)| Err(anyhow!("{why}")))
+    }
+
+    fn remember(&mut self, core: &Core, opened: Result<Connection>) -> Result<Connection> {
+        self.favourite = opened.as_ref().ok().map(|connection| connection.route.clone());
+        opened.inspect_err(|error| self.failure = Some((core.clock.instant(), format!("{error:#}"))))
+    }
+}
+
+async fn open_hosted(
+    core: &Core,
+    domain: &DnsName,
+    hosted: &HostedDirectory,
+    favourite: Option<&Route>,
+) -> Result<Connection> {
+    let (stored, snapshot) = (core.read().await?.domain().await?, core.snapshot());
+    let holders = hosted.servers.iter().filter(|server| stored.holders.contains(&server.node));
+    let address =
+        |server: &HostedServer| snapshot.known_nodes().address(snapshot.inventory().node(server.node.as_str())?);
+    let servers = holders.filter_map(|server| Some((server.dns_name.clone(), address(server)?))).collect();
+    let password = Secret::new(core.keys.directory_admin_password(domain, &stored.founding)?);
+    Connection::open_hosted(domain, servers, (&core.keys.directory_ca(domain)?, &password), favourite).await
 }

@@ -59,7 +59,8 @@ impl ComputerAccounts {
     /// Takes every slot, so that a rebuilt node's new account cannot be disabled in place of its old one.
     pub async fn disable_queued(&self) -> Result<()> {
         let (core, inventory) = (&self.core, self.core.inventory());
-        if inventory.join_secret().is_none() || core.read().await?.accounts_to_disable().await?.is_empty() {
+        let has_accounts = inventory.join_secret().is_some() || inventory.hosted_directory().is_some();
+        if !has_accounts || core.read().await?.accounts_to_disable().await?.is_empty() {
             return Ok(());
         }
         let _slots = self.slots.acquire_many(AT_ONCE).await?;

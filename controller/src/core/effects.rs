@@ -43,9 +43,9 @@ fn apply(view: &View, effect: &Effect) {
 fn changes_snapshot(kind: EventKind) -> bool {
     use EventKind::*;
     match kind {
-        Apply | Rollout | Reset | Revoke | Forget | Restore => true,
+        Apply | Rollout | Reset | Revoke | Forget | Restore | UserReset | UserLock | UserUnlock | Domain => true,
         Enrol | Refusal | RotateHostKeys | UpgradeAgents | UserData | SecretRead | SecretSet | SecretRotate
-        | Backup | Deploy | Migrate | OperatorAdd | OperatorRemove | Login | Elevate | Denial => false,
+        | UserPassword | Backup | Deploy | Migrate | OperatorAdd | OperatorRemove | Login | Elevate | Denial => false,
     }
 }
 

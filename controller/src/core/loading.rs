@@ -17,7 +17,8 @@ async fn stored_state(db: &mut Db) -> Result<StoredState> {
     // One reading, or a generation could be seen without the rollout that holds it back.
     let read = async |db: &mut Db| {
         let (cluster, rollout) = (db.cluster().await?, db.rollout().await?);
-        Ok(StoredState { cluster, rollout, known_nodes: db.known_nodes().await?, stamp: db.stamp().await? })
+        let (known_nodes, directory) = (db.known_nodes().await?, db.directory().await?);
+        Ok(StoredState { cluster, rollout, known_nodes, directory, stamp: db.stamp().await? })
     };
     db.at_one_instant(read).await
 }

@@ -146,8 +146,12 @@ impl View {
         *loaded = due;
         if (new.progress(), new.paused) != (old.progress(), old.paused)
             || new.known_nodes().revoked != old.known_nodes().revoked
+            || new.known_nodes().directory.founding != old.known_nodes().directory.founding
         {
             self.presence.each(|live| live.wake());
+        } else if new.directory_serial() != old.directory_serial() {
+            let servers = new.inventory().hosted_directory().into_iter().flat_map(|(_, hosted)| &hosted.servers);
+            servers.filter_map(|server| self.presence.live(&server.node)).for_each(|live| live.wake());
         }
         self.status_changed();
         Ok(())

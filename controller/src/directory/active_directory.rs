@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use ldap3::ldap_escape;
-use muster_inventory::Joinable;
-use muster_proto::{DnsName, plain_text, spec::domain_dn};
+use muster_proto::{DnsName, Line, plain_text, spec::domain_dn};
 use time::{Date, Month};
 
 use super::{
@@ -37,10 +36,10 @@ enum Found {
 }
 
 impl ActiveDirectory {
-    pub fn new(ldap: Ldap, server: &DnsName, domain: &DnsName, join: &Joinable) -> Self {
+    pub fn new(ldap: Ldap, server: &DnsName, domain: &DnsName, user: &str, ou: Option<&Line>) -> Self {
         let base = domain_dn(domain.as_str());
-        let container = join.ou().map_or_else(|| format!("CN=Computers,{base}"), ToString::to_string);
-        Self { ldap, server: server.clone(), user: join.account.user.to_string(), base, container }
+        let container = ou.map_or_else(|| format!("CN=Computers,{base}"), ToString::to_string);
+        Self { ldap, server: server.clone(), user: user.into(), base, container }
     }
 
     pub fn is_sealed(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The few LDAP operations that Muster needs of a domain controller, over TLS or sealed with Kerberos.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, fmt::Display, net::IpAddr};
 
 use anyhow::{Result, anyhow, bail};
 use ldap3::{LdapConnAsync, LdapConnSettings, Mod, Scope, SearchEntry, StdStream};
@@ -36,7 +36,7 @@ impl Ldap {
         if was_sealed && join.ca.is_none() {
             return sealed().await;
         }
-        let mut ldap = match handshake(server, join).await {
+        let mut ldap = match handshake(server, server, join.ca.as_deref()).await {
             Ok(ldap) => ldap,
             Err(error) if join.ca.is_some() => return Err(error),
             Err(_) => return sealed().await,
@@ -50,6 +50,22 @@ impl Ldap {
                 Err(Refusal::of_bind(&result.text).error(server, &join.account, &result.text))
             }
             result => bail!("bind to {server}: {result}"),
+        }
+    }
+
+    /// For a hosted directory, whose servers the controller knows by their addresses.
+    pub async fn bind_at(
+        server: &DnsName,
+        address: IpAddr,
+        ca: &str,
+        user: &str,
+        password: &Secret<String>,
+    ) -> Result<Self> {
+        let mut ldap = handshake(server, &address, Some(ca)).await?;
+        let bound = ldap.with_timeout(CALL_TIMEOUT).simple_bind(user, password.expose()).await;
+        match bound.map_err(|error| anyhow!("reachability: {server} did not answer the bind ({error})"))?.rc {
+            0 => Ok(Self::Tls(ldap)),
+            code => bail!("password: {server} does not accept {user}, which its agent keeps up (LDAP error {code})"),
         }
     }
 
@@ -88,9 +104,9 @@ impl Ldap {
     }
 }
 
-async fn handshake(server: &DnsName, join: &Joinable) -> Result<ldap3::Ldap> {
-    let stream = StdStream::Tcp(network::connect(server, 636).await?.into_std()?);
-    let options = LdapConnSettings::new().set_std_stream(stream).set_config(network::tls(join.ca.as_deref())?);
+async fn handshake(server: &DnsName, at: &impl Display, ca: Option<&str>) -> Result<ldap3::Ldap> {
+    let stream = StdStream::Tcp(network::connect(at, 636).await?.into_std()?);
+    let options = LdapConnSettings::new().set_std_stream(stream).set_config(network::tls(ca)?);
     let opened = timeout(CALL_TIMEOUT, LdapConnAsync::with_settings(options, &format!("ldaps://{server}"))).await;
     let (driver, ldap) = opened
         .map_err(|_| network::handshake_error(server, std::io::Error::other("no answer")))?

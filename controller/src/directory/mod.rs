@@ -11,9 +11,11 @@ mod network;
 mod refusal;
 mod sealed;
 
+use std::net::IpAddr;
+
 use anyhow::{Result, bail};
 use muster_inventory::Joinable;
-use muster_proto::{ComputerName, DnsName, Secret};
+use muster_proto::{ComputerName, DnsName, Secret, spec::Samba};
 
 use self::{active_directory::ActiveDirectory, freeipa::FreeIpa, ldap::Ldap};
 
@@ -67,7 +69,15 @@ impl Connection {
             } else {
                 let was_sealed = favourite(&server).is_some_and(|route| route.is_sealed);
                 let ldap = Ldap::bind(&server, domain, join, password, was_sealed).await;
-                ldap.map(|ldap| Session::ActiveDirectory(ActiveDirectory::new(ldap, &server, domain, join)))
+                ldap.map(|ldap| {
+                    Session::ActiveDirectory(ActiveDirectory::new(
+                        ldap,
+                        &server,
+                        domain,
+                        join.account.user.as_str(),
+                        join.ou(),
+                    ))
+                })
             };
             match session {
                 Err(error) if !error.is::<WrongPassword>() => failures.push(format!("{error:#}")),
@@ -79,6 +89,31 @@ impl Connection {
             }
         }
         bail!("{}", failures.join("; "))
+    }
+
+    /// The same for a hosted directory.
+    pub async fn open_hosted(
+        domain: &DnsName,
+        mut servers: Vec<(DnsName, IpAddr)>,
+        (ca, password): (&str, &Secret<String>),
+        favourite: Option<&Route>,
+    ) -> Result<Self> {
+        servers.sort_by_key(|(server, _)| favourite.is_none_or(|route| route.server != *server));
+        let mut failures = Vec::new();
+        for (server, address) in servers {
+            match Ldap::bind_at(&server, address, ca, &format!("{}@{domain}", Samba::ADMIN), password).await {
+                Ok(ldap) => {
+                    let session =
+                        Session::ActiveDirectory(ActiveDirectory::new(ldap, &server, domain, Samba::ADMIN, None));
+                    return Ok(Self { route: Route { server, is_sealed: false }, session });
+                }
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+        }
+        bail!(
+            "{}",
+            if failures.is_empty() { "no server of the directory is up yet".into() } else { failures.join("; ") }
+        )
     }
 
     /// Afterwards the account exists, is enabled, and has this password.

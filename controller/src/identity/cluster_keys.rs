@@ -75,6 +75,10 @@ impl ClusterKeys {
         Ok(hex::encode(derive(&self.cluster_key, "secret fingerprint", name, &super::digest([value]), 0)?))
     }
 
+    pub(super) fn derive(&self, purpose: &str, name: &str, seed: &[u8]) -> Result<[u8; 32]> {
+        derive(&self.cluster_key, purpose, name, seed, 0)
+    }
+
     /// Names the cluster in public, for instance on its computer accounts.
     pub fn fingerprint(&self) -> String {
         hex::encode(&super::digest([self.root.certificate()])[..8])

@@ -2,6 +2,7 @@
 
 mod cluster_keys;
 pub mod generate;
+mod hosted_directory;
 mod node_key;
 pub mod operators;
 mod root;

@@ -15,9 +15,9 @@ use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 use super::{NodeKey, operators::OperatorName, random_bytes};
 
 /// RFC 5280's date for a certificate that does not expire.
-const NEVER: i64 = 253_402_300_799;
+pub(super) const NEVER: i64 = 253_402_300_799;
 /// A machine with no clock battery boots in 1970, and must still trust its controller.
-const ALWAYS: i64 = 0;
+pub(super) const ALWAYS: i64 = 0;
 /// Only controllers judge a client's certificate, and their clocks differ little.
 const CLIENT_BACKDATING_SECONDS: i64 = 300;
 
@@ -116,11 +116,11 @@ impl Root {
 }
 
 /// The library's default curve is another, and FIPS images are known to verify this one.
-fn new_key() -> Result<KeyPair> {
+pub(super) fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
-fn params(common_name: &str, not_before: i64, not_after: i64) -> Result<CertificateParams> {
+pub(super) fn params(common_name: &str, not_before: i64, not_after: i64) -> Result<CertificateParams> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);

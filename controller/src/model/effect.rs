@@ -71,12 +71,13 @@ impl Effect {
     }
 }
 
-/// The exports, the agent, and enough of the rest to tell the node's progress.
+/// The exports, the directory, the agent, and enough of the rest to tell the node's progress.
 fn gist(report: &Report) -> Report {
-    let (exports, mut kinds) = (StepName::Exports.to_string(), HashSet::new());
-    let telling = report.steps.iter().filter(|line| kinds.insert((line.state, line.optional)) || line.name == exports);
+    let (awaited, mut kinds) = ([StepName::Exports, StepName::Samba].map(|step| step.to_string()), HashSet::new());
+    let telling =
+        report.steps.iter().filter(|line| kinds.insert((line.state, line.optional)) || awaited.contains(&line.name));
     let bare = |StepReport { name, item, state, optional, .. }: &StepReport| {
-        let (name, item) = if *name == exports { (name.clone(), item.clone()) } else { Default::default() };
+        let (name, item) = if awaited.contains(name) { (name.clone(), item.clone()) } else { Default::default() };
         StepReport { name, item, state: *state, optional: *optional, ..StepReport::default() }
     };
     let steps = telling.map(bare).collect();

@@ -2,6 +2,7 @@
 
 mod effect;
 mod enrolment;
+mod hosted_directory;
 mod refusal;
 mod rollout;
 mod rows;
@@ -10,6 +11,7 @@ mod snapshot;
 
 pub use effect::Effect;
 pub use enrolment::{Denial, Enrolment, Online};
+pub use hosted_directory::{AccountRow, DirectoryRow, Domain};
 pub use refusal::{Reason, RefusalRow};
 pub use rollout::{Baseline, RolloutRow, Turn};
 pub use rows::{ClusterRow, GenerationRow, HostKeyRow, Move, NodeRow, PackedReport, ReportRow};

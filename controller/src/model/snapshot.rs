@@ -16,7 +16,7 @@ use muster_proto::{
 };
 use prost::Message;
 
-use super::{ClusterRow, Move, RolloutRow, selection::fold};
+use super::{ClusterRow, DirectoryRow, Move, RolloutRow, selection::fold};
 
 /// Every update carries it.
 const LONGEST_STAMPED_SET: usize = 2000;
@@ -28,6 +28,7 @@ pub struct StoredState {
     pub cluster: ClusterRow,
     pub rollout: Option<RolloutRow>,
     pub known_nodes: KnownNodes,
+    pub directory: DirectoryRow,
     pub stamp: Stamp,
 }
 
@@ -61,12 +62,16 @@ pub struct Snapshot {
 impl Snapshot {
     /// `earlier` has the generations that the rollout keeps. `before` is the snapshot that this one replaces.
     pub fn new(
-        StoredState { cluster, rollout, known_nodes, stamp }: StoredState,
+        StoredState { cluster, rollout, mut known_nodes, directory, stamp }: StoredState,
         current: ReadInventory,
         earlier: Vec<(u64, ReadInventory)>,
         deploy_key: &str,
         before: Option<&Self>,
     ) -> Self {
+        // The servers share one database, so its accounts cannot go out in waves.
+        let hosts = |read: &&ReadInventory| read.inventory.hosted_directory().is_some();
+        let latest_hosted = Some(&current).filter(hosts).or_else(|| earlier.iter().map(|(_, old)| old).rfind(hosts));
+        known_nodes.directory = latest_hosted.map(|read| directory.known(&read.inventory)).unwrap_or_default();
         let keep = |(generation, old): (u64, ReadInventory)| {
             // A node that has left the inventory loses its access at once, whatever the wave.
             let mut known_nodes = known_nodes.clone();
@@ -79,8 +84,10 @@ impl Snapshot {
         let stamp = Stamp { revoked: revoked.unwrap_or_default(), ..stamp };
         let ClusterRow { generation, paused, lost_time, moved, secrets_in_doubt, .. } = cluster;
         let mut new = Self::of_generation(generation, current, known_nodes, deploy_key);
-        let gives_the_same_specs =
-            |old: &&Self| (old.generation, &old.known_nodes_digest) == (generation, &new.known_nodes_digest);
+        let gives_the_same_specs = |old: &&Self| {
+            (old.generation, &old.known_nodes_digest, old.directory_serial())
+                == (generation, &new.known_nodes_digest, new.directory_serial())
+        };
         if let Some(old) = before.filter(gives_the_same_specs) {
             new.spec_marks = old.spec_marks.clone();
         }
@@ -92,7 +99,10 @@ impl Snapshot {
         let roster = Roster::fold(trusted.clone().filter_map(|node| Some((&node.name, known_nodes.address(node)?))));
         let learned = trusted.filter(|node| node.pool.is_none() && node.ip.is_none());
         let learned = learned.filter_map(|node| Some(format!("{} {}", node.name, known_nodes.address(node)?)));
-        let facts: BTreeSet<_> = learned.chain(known_nodes.revoked.iter().map(ToString::to_string)).collect();
+        let founding =
+            Some(&known_nodes.directory.founding).filter(|it| !it.is_empty()).map(|it| format!("founding {it}"));
+        let facts: BTreeSet<_> =
+            learned.chain(founding).chain(known_nodes.revoked.iter().map(ToString::to_string)).collect();
         Self {
             generation,
             paused: false,
@@ -117,6 +127,18 @@ impl Snapshot {
 
     pub fn known_nodes(&self) -> &Arc<KnownNodes> {
         &self.resolver.known_nodes
+    }
+
+    pub fn directory_serial(&self) -> i64 {
+        self.known_nodes().directory.serial
+    }
+
+    /// Of all that can change the node's spec within a generation. Only a directory's servers follow its accounts.
+    pub fn known_digest_for(&self, name: &NodeName) -> Vec<u8> {
+        match self.inventory().serves_directory(name) {
+            true => digest([&self.known_nodes_digest[..], &self.directory_serial().to_be_bytes()]),
+            false => self.known_nodes_digest.clone(),
+        }
     }
 
     /// Spares the next snapshot from parsing it again.

@@ -7,6 +7,7 @@ use muster_inventory::{ExportNeed, HostKeyPolicy, Node};
 use muster_proto::{
     NodeName, SecretName, StepName,
     parts::{Digest, HOST_KEYS, Parts, assignment_digest},
+    spec::Directory,
     v1::{Stamp, Wait},
 };
 
@@ -27,6 +28,8 @@ pub struct Rendered {
     pub spec_mark: u64,
     pub reads_known_nodes: bool,
     pub needs: Vec<ExportNeed>,
+    /// Those of the hosted directory that it joins.
+    pub directory_servers: Vec<NodeName>,
     pub has_exports: bool,
     secrets: Vec<SecretName>,
     joins_directory: bool,
@@ -40,6 +43,8 @@ pub fn render(snapshot: &Snapshot, name: &NodeName) -> Result<Rendered> {
     let (spec, reads_known_nodes) = (resolved.spec, resolved.reads_known_nodes);
     let secrets = spec.secrets().into_iter().cloned().collect();
     let (has_exports, joins_directory) = (!spec.exports.is_empty(), spec.directory.is_some());
+    let hosted = spec.directory.as_ref().and_then(Directory::hosted);
+    let directory_servers = hosted.iter().flat_map(|it| &it.servers).map(|server| server.node.clone()).collect();
     let parts = Parts::of_spec(spec)?;
     Ok(Rendered {
         spec_mark: spec_mark(&parts, reads_known_nodes),
@@ -47,6 +52,7 @@ pub fn render(snapshot: &Snapshot, name: &NodeName) -> Result<Rendered> {
         host_keys: resolved.access.host_keys,
         parts,
         reads_known_nodes,
+        directory_servers,
         has_exports,
         secrets,
         joins_directory,

@@ -3,6 +3,7 @@
 mod after_restore;
 mod assignment;
 mod callers;
+mod directory_servers;
 mod enrol;
 pub mod reports;
 mod session;
@@ -13,6 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 pub use callers::{Caller, authorise};
+pub use directory_servers::{claim_domain, first_passwords};
 pub use enrol::{enrol, renew};
 use muster_proto::{
     lock,
@@ -61,6 +63,10 @@ impl Nodes {
         let node = snapshot.inventory().node(name.as_str()).context("the inventory is being applied")?;
         if heavy(|| snapshot.resolve_assigned(node))?.spec.directory.is_none() {
             bail!(refusal(format!("no role of {name} joins the directory")));
+        }
+        // That would overwrite the account with which it serves.
+        if snapshot.inventory().serves_directory(name) {
+            bail!(refusal(format!("{name} is a server of the directory, and needs no other account")));
         }
         let certificate = caller.certificate.clone();
         let note = self.core.commit(move |db| {

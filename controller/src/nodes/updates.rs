@@ -42,6 +42,7 @@ struct Basis {
     /// Only for a spec that reads what is known of other nodes.
     known_nodes_digest: Option<Vec<u8>>,
     needs: Vec<ExportNeed>,
+    directory_servers: Vec<NodeName>,
     waits: Vec<Wait>,
     has_exports: bool,
     assignment_digest: Vec<u8>,
@@ -137,8 +138,8 @@ impl<'a> Updates<'a> {
         let Some(basis) = &self.basis else { return Ok(None) };
         let bare = Box::new(Update {
             generation: basis.generation,
-            revision: Revision::new(basis.revision, basis.spec_mark, snapshot).into(),
-            waits: [basis.waits.clone(), self.exports.waits(&basis.needs)].concat(),
+            revision: Revision::new(basis.revision, basis.spec_mark, snapshot, name).into(),
+            waits: [basis.waits.clone(), self.exports.waits(&basis.needs, &basis.directory_servers)].concat(),
             agent_offer: lock(&self.nodes.core.upgrades).offer(name),
             assignment_digest: basis.assignment_digest.clone(),
             ..Update::default()
@@ -183,7 +184,10 @@ impl<'a> Updates<'a> {
             basis.generation == snapshot.generation
                 && basis.address.as_ref() == snapshot.known_nodes().addresses.get(self.caller.name())
                 && basis.family.as_ref() == snapshot.known_nodes().families.get(self.caller.name())
-                && basis.known_nodes_digest.as_ref().is_none_or(|digest| *digest == snapshot.known_nodes_digest)
+                && basis
+                    .known_nodes_digest
+                    .as_ref()
+                    .is_none_or(|digest| *digest == snapshot.known_digest_for(self.caller.name()))
         })
     }
 
@@ -279,8 +283,9 @@ impl<'a> Updates<'a> {
             stamp: built.stamp,
             address: snapshot.known_nodes().addresses.get(name).copied(),
             family: snapshot.known_nodes().families.get(name).copied(),
-            known_nodes_digest: rendered.reads_known_nodes.then(|| snapshot.known_nodes_digest.clone()),
+            known_nodes_digest: rendered.reads_known_nodes.then(|| snapshot.known_digest_for(name)),
             needs: rendered.needs,
+            directory_servers: rendered.directory_servers,
             waits: built.waits,
             has_exports: rendered.has_exports,
             assignment_digest: built.digest,

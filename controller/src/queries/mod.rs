@@ -13,6 +13,7 @@ pub mod proposal;
 pub mod secrets;
 pub mod specs;
 pub mod status;
+pub mod users;
 
 use std::time::Duration;
 

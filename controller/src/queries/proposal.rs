@@ -1,7 +1,7 @@
 //! Checks a new inventory, and reads all that `plan` and `apply` need to know about it.
 
 use anyhow::{Result, bail};
-use muster_inventory::{Inventory, Resolver, Source};
+use muster_inventory::{Inventory, KnownNodes, Resolver, Source};
 use muster_proto::v1::{ApplyRequest, PlanReply};
 
 use super::{
@@ -42,8 +42,18 @@ pub async fn read(view: &View, request: &ApplyRequest) -> Result<Proposal> {
     heavy(|| {
         let nodes = NodeDiff::new(&inventory, rows, &pools, &printed);
         let resolver = Resolver::new(inventory, snapshot.known_nodes().clone());
+        let review = review(&snapshot, &resolver, &nodes, past)?;
+        let resolver = if resolver.inventory.hosted_directory().is_some() {
+            let directory = review.directory[1].known(&resolver.inventory);
+            Resolver::new(
+                resolver.inventory,
+                KnownNodes { directory, ..KnownNodes::clone(snapshot.known_nodes()) }.into(),
+            )
+        } else {
+            resolver
+        };
         Ok(Proposal {
-            review: review(&snapshot, &resolver, &nodes, past)?,
+            review,
             generation: next_generation(&snapshot, is_same, highest_reported),
             repeats: rollback_to.or(is_same.then_some(snapshot.generation)),
             snapshot,
@@ -86,8 +96,16 @@ async fn past(view: &View, snapshot: &Snapshot, source: &Source) -> Result<Past>
     }
     let goes_back =
         snapshot.rollout.is_some() && last_whole > 0 && db.source(last_whole).await?.has_same_content(source);
+    let (domain, mut online_servers) = (db.domain().await?, Vec::new());
+    for name in &domain.holders {
+        let key = db.node(name).await?.and_then(|row| row.enrolment.key);
+        online_servers.extend(key.and_then(|key| view.presence.online(name, key)).map(|_| name.clone()));
+    }
     Ok(Past {
         ids: db.account_ids().await?,
+        directory: db.directory().await?,
+        domain,
+        online_servers,
         secret_times: db.secret_times().await?,
         lost,
         last_whole,

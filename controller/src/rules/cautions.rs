@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use muster_inventory::{Inventory, Node, admits, user_data};
-use muster_proto::NodeName;
+use muster_proto::{NodeName, nodeset};
 
 use super::node_diff::NodeDiff;
-use crate::model::{Snapshot, selection::fold};
+use crate::model::{DirectoryRow, Snapshot, selection::fold};
 
 pub fn changed_user_data(before: &Inventory, after: &Inventory, nodes: &NodeDiff) -> String {
     let named = after.nodes.iter().filter(|node| node.pool.is_none() && nodes.kept.contains(&node.name));
@@ -19,6 +19,20 @@ pub fn readdressed<'a>(before: &'a Inventory, after: &'a Inventory) -> impl Iter
     let former =
         |node: &'a Node| before.node(node.name.as_str())?.ip.filter(|old| node.ip.is_some_and(|new| new != *old));
     after.nodes.iter().filter_map(move |node| Some((&node.name, former(node)?)))
+}
+
+/// A name that is used again, as for the next class, may be another person's.
+pub fn returning_users(snapshot: &Snapshot, after: &Inventory, stored: &DirectoryRow) -> Option<String> {
+    let (_, hosted) = after.hosted_directory()?;
+    let returns =
+        |name: &&_| stored.accounts.contains_key(*name) && !snapshot.known_nodes().directory.users.contains_key(*name);
+    let names = nodeset::fold(hosted.users.keys().filter(returns).map(|name| name.as_str()));
+    (!names.is_empty()).then(|| {
+        format!(
+            "back with the uid, files and password from before their removal: {names}. For another person, run \
+             `muster user password '{names}' --reset`"
+        )
+    })
 }
 
 pub fn cautions(snapshot: &Snapshot, after: &Inventory, nodes: &NodeDiff) -> Vec<String> {

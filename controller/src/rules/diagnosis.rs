@@ -140,6 +140,9 @@ fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {
             converging(&format!("has yet to take generation {generation}"))
         }
         Some(_) if evidence.lag == Some(Lag::SecretOrKey) => converging("has yet to take a changed secret or host key"),
+        Some(_) if evidence.lag == Some(Lag::DirectoryAccounts) => {
+            converging("has yet to take a change of the directory's users or nodes")
+        }
         // Lines of /etc/hosts are not held against a node that is off, nor do they hide a failure.
         Some(report)
             if evidence.lag == Some(Lag::Spec)

@@ -6,6 +6,8 @@ pub mod causes;
 pub mod cautions;
 pub mod comparison;
 pub mod diagnosis;
+pub mod directory_accounts;
+pub mod domain;
 pub mod enrolment;
 pub mod history;
 pub mod host_keys;

@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, bail};
 use muster_inventory::{AccountIds, Inventory, JoinKind, Resolver, SecretKind, Source};
 use muster_proto::{
+    NodeName,
     spec::{Disk, Filesystem},
     v1::ApplyRequest,
 };
 
-use super::{comparison::Comparison, lost_secrets::LostSecrets, node_diff::NodeDiff};
+use super::{
+    comparison::Comparison, directory_accounts::allot, domain, lost_secrets::LostSecrets, node_diff::NodeDiff,
+};
 use crate::{
     failure::refusal,
-    model::{Snapshot, selection::fold},
+    model::{DirectoryRow, Domain, Snapshot, selection::fold},
 };
 
 const EXAMPLES: usize = 5;
@@ -23,7 +26,7 @@ pub enum Allow {
     Halted,
     /// Change a uid, a gid, `id_mapping`, or a disk's `layout` or `fs`
     Renumbering,
-    /// After a restore, replace secrets whose current values exist only on nodes
+    /// Replace secrets that exist only on nodes: those that a restore lost, or a hosted directory's passwords
     NewSecrets,
 }
 
@@ -49,6 +52,8 @@ pub struct Review {
     pub carries_rollout: bool,
     /// Every id so far, with the inventory's.
     pub ids: AccountIds,
+    /// A hosted directory's accounts as they are stored, and with the inventory's.
+    pub directory: [DirectoryRow; 2],
 }
 
 impl Review {
@@ -73,6 +78,10 @@ fn listed(items: &[String]) -> String {
 /// What the store remembers, as far as a review needs it.
 pub struct Past {
     pub ids: AccountIds,
+    pub directory: DirectoryRow,
+    pub domain: Domain,
+    /// Those of its holders that are connected.
+    pub online_servers: Vec<NodeName>,
     pub secret_times: HashMap<String, i64>,
     pub lost: LostSecrets,
     /// The latest generation that reached every node.
@@ -99,7 +108,12 @@ pub fn review(snapshot: &Snapshot, resolver: &Resolver, nodes: &NodeDiff, past: 
 
     let mut ids = past.ids;
     ids.update(&AccountIds::of(&snapshot.resolver));
-    let mut renumbered = ids.update(&AccountIds::of(resolver));
+    let (mut declared, mut directory) = (AccountIds::of(resolver), past.directory.clone());
+    if let Some((_, hosted)) = resolver.inventory.hosted_directory() {
+        let of_directory = allot(hosted, &mut directory, &declared, &ids)?;
+        declared.0.extend(of_directory.0);
+    }
+    let mut renumbered = ids.update(&declared);
     renumbered.extend(remapped(snapshot.inventory(), &resolver.inventory));
     renumbered.extend(remade_disks(snapshot, resolver, nodes));
     if !renumbered.is_empty() {
@@ -112,7 +126,16 @@ pub fn review(snapshot: &Snapshot, resolver: &Resolver, nodes: &NodeDiff, past: 
         refusals.push((Allow::Renumbering, why));
     }
     refusals.extend(overwrites.map(|why| (Allow::NewSecrets, why)));
-    Ok(Review { refusals, carries_rollout, ids })
+    if let Some(why) =
+        domain::follow(&mut past.domain.clone(), &resolver.inventory, |name| past.online_servers.contains(name))
+    {
+        let why = format!(
+            "this would lose passwords that users have chosen: {why}. If it is meant, \
+             add `--allow new-secrets`."
+        );
+        refusals.push((Allow::NewSecrets, why));
+    }
+    Ok(Review { refusals, carries_rollout, ids, directory: [past.directory, directory] })
 }
 
 fn overwrites_secrets(snapshot: &Snapshot, inventory: &Inventory, past: &Past) -> Option<String> {
@@ -199,6 +222,9 @@ fn id_settings(inventory: &Inventory) -> Option<BTreeMap<String, String>> {
     let options = directory.sssd_options.iter().map(|(key, value)| (key.to_string(), value.to_string()));
     let decides = |key: &str| key.starts_with("ldap_idmap_") || key == "ldap_id_mapping" || key.ends_with("id_number");
     let mut settings: BTreeMap<_, _> = options.filter(|(key, _)| decides(key)).collect();
+    if inventory.hosted_directory().is_some() {
+        settings.insert("id_mapping".into(), false.to_string());
+    }
     if let Some(JoinKind::ActiveDirectory { id_mapping, .. }) = directory.joinable().map(|join| &join.kind) {
         settings.insert("id_mapping".into(), id_mapping.to_string());
     }

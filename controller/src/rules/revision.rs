@@ -2,7 +2,7 @@
 
 use muster_inventory::Node;
 use muster_proto::{
-    lock,
+    NodeName, lock,
     parts::{Parts, assignment_digest},
 };
 
@@ -27,6 +27,8 @@ pub struct Revision {
 pub enum Lag {
     SecretOrKey,
     Spec,
+    /// The same, for a server of a hosted directory.
+    DirectoryAccounts,
     /// Perhaps no more than lines of `/etc/hosts`.
     KnownNodes,
 }
@@ -42,8 +44,8 @@ pub fn spec_mark(parts: &Parts, reads_known_nodes: bool) -> u64 {
 }
 
 impl Revision {
-    pub fn new(own: u64, spec_mark: u64, snapshot: &Snapshot) -> Self {
-        Self { own: own as u16, spec: spec_mark, known_nodes: mark(&snapshot.known_nodes_digest) }
+    pub fn new(own: u64, spec_mark: u64, snapshot: &Snapshot, name: &NodeName) -> Self {
+        Self { own: own as u16, spec: spec_mark, known_nodes: mark(&snapshot.known_digest_for(name)) }
     }
 }
 
@@ -63,12 +65,18 @@ impl From<u64> for Revision {
 /// `snapshot` is of the generation that the node reported on. With `is_exact`, it tells `Lag::Spec` from `Lag::KnownNodes`,
 /// at the cost of rendering the spec.
 pub fn lag(snapshot: &Snapshot, node: &Node, own: u64, reported: Revision, is_exact: bool) -> Option<Lag> {
-    let due = Revision::new(own, reported.spec, snapshot);
+    let due = Revision::new(own, reported.spec, snapshot, &node.name);
     if reported.own != due.own {
         return Some(Lag::SecretOrKey);
     }
-    let is_other_spec = || is_exact && reported.spec != 0 && reported.spec != due_spec_mark(snapshot, node);
-    (reported != due).then(|| if is_other_spec() { Lag::Spec } else { Lag::KnownNodes })
+    let is_server = snapshot.inventory().serves_directory(&node.name);
+    let is_other_spec =
+        || (is_exact || is_server) && reported.spec != 0 && reported.spec != due_spec_mark(snapshot, node);
+    (reported != due).then(|| match is_other_spec() {
+        true if is_server => Lag::DirectoryAccounts,
+        true => Lag::Spec,
+        false => Lag::KnownNodes,
+    })
 }
 
 fn due_spec_mark(snapshot: &Snapshot, node: &Node) -> u64 {

@@ -66,6 +66,20 @@ fn one_spec(node: &Node, Resolved { spec, access, family, .. }: &Resolved) -> Re
             shown["hooks"][name.as_str()]["env"][variable.as_str()] = "".into();
         }
     }
+    if let Some(samba) = shown.get_mut("samba").and_then(Value::as_object_mut) {
+        // These say when something changed, and nothing of how the accounts are.
+        samba.remove("serial");
+        let accounts = samba.iter_mut().filter(|(key, _)| ["groups", "users"].contains(&key.as_str()));
+        for account in accounts
+            .filter_map(|(_, all)| all.as_object_mut())
+            .flat_map(Map::values_mut)
+            .filter_map(Value::as_object_mut)
+        {
+            account.retain(|key, value| {
+                !key.ends_with("_serial") && key != "is_pinned" && *value != false && *value != json!([])
+            });
+        }
+    }
     for step in ["hooks", "checks"] {
         shown[step].as_object_mut().into_iter().flat_map(Map::values_mut).for_each(spell_durations);
     }

@@ -7,6 +7,7 @@ mod copy;
 mod db;
 mod events;
 mod host_keys;
+mod hosted_directory;
 mod nodes;
 mod operators;
 mod outline;

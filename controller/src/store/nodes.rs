@@ -155,6 +155,7 @@ impl Transaction {
         if let Some(key) = key {
             self.cause(Effect::Released(row.name.clone(), key));
             self.forget_reports(row.name.as_str()).await?;
+            self.forget_directory_copy(&row.name).await?;
             if ban == Ban::Key {
                 self.ban(&key, &row.name, time).await?;
             }

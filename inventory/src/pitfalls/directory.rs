@@ -10,7 +10,9 @@ pub fn check(yaml: &Yaml, settings: &DirectorySettings, findings: &mut Findings)
     let domain = yaml
         .get("domain")
         .filter(|domain| domain.as_str().is_some_and(|text| text.parse() == Ok(settings.domain.clone())));
-    if let Some(domain) = domain.filter(|_| settings.joinable().is_some() && !settings.domain.as_str().contains('.')) {
+    if let Some(domain) =
+        domain.filter(|_| !matches!(settings.backend, Backend::Ldap(_)) && !settings.domain.as_str().contains('.'))
+    {
         findings.add(domain.at, "give the domain's full DNS name, such as `corp.example.org`, and not its short name");
     }
     let options = yaml.get("sssd_options").and_then(Yaml::as_map).into_iter().flatten();

@@ -44,10 +44,6 @@ const PASSWORD: Keys = Keys { of: "`password`", known: &[key("secret", Text, "Th
 
 /// Each is a line of every report. More belong in a directory.
 const MAX_USERS: usize = 1000;
-/// Some programs take larger ids for negative ones.
-const MAX_ID: u32 = i32::MAX as u32;
-/// `nobody`, and -1 in 16 bits.
-const RESERVED_IDS: [u32; 2] = [65_534, 65_535];
 
 type Unfinished = Accounts<BTreeMap<LocalName, User>>;
 
@@ -140,7 +136,7 @@ fn read_set(
         if r.inventory().admin.as_ref().is_some_and(|admin| admin.user.as_str() == name.as_str()) {
             return r.fail(at, format!("{name} is the `admin` account, which is set up there"));
         }
-        if uid > MAX_ID || RESERVED_IDS.contains(&uid) {
+        if !Id::is_usable(uid) {
             return r.fail(at, format!("{name} would get the uid {uid}, which is reserved"));
         }
         let home = r.parse_text(at, &first.home.as_str().replace("%u", name.as_str()))?;
@@ -189,9 +185,9 @@ fn read_id(r: &RoleReader<'_>, yaml: &Yaml) -> Option<u32> {
     if r.inventory().templates.giving_data(yaml).is_some() {
         r.text(yaml)?;
     }
-    match yaml.as_str().and_then(|text| text.parse().ok()).filter(|id| (1..=MAX_ID).contains(id)) {
-        Some(id) if RESERVED_IDS.contains(&id) => r.fail(yaml.at, format!("the id {id} is reserved")),
-        None => r.fail(yaml.at, format!("an id is a plain number from 1 to {MAX_ID}")),
+    match yaml.as_str().and_then(|text| text.parse().ok()).filter(|id| (1..=Id::MAX).contains(id)) {
+        Some(id) if !Id::is_usable(id) => r.fail(yaml.at, format!("the id {id} is reserved")),
+        None => r.fail(yaml.at, format!("an id is a plain number from 1 to {}", Id::MAX)),
         id => id,
     }
 }

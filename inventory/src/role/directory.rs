@@ -1,16 +1,17 @@
 //! A role's `directory`: the node joins, these groups may log in, and those may use sudo.
 
 use muster_proto::{
-    AccountName,
+    AccountName, LocalName,
     spec::{ActiveDirectory, Directory, FreeIpa, Provider},
 };
 
-use super::RoleReader;
+use super::{RoleReader, hosted};
 use crate::{
     computer_name::computer_name,
     keys::{Keys, Shape::*, key},
     model::{Backend, JoinKind},
     reader::Read,
+    spelling,
     yaml::Yaml,
 };
 
@@ -27,6 +28,13 @@ fn read_group(r: &RoleReader<'_>, yaml: &Yaml) -> Option<AccountName> {
     if text.starts_with('%') || text.contains(['\\', '=']) {
         return r.fail(yaml.at, "write the group's bare name, with no `%`, `DOMAIN\\` or `CN=`");
     }
+    if let Some((_, hosted)) = r.inventory().hosted_directory()
+        && text != Directory::EVERYONE
+        && !hosted.groups.contains_key(&*text)
+    {
+        let hint = spelling::hint(&text, hosted.groups.keys().map(LocalName::as_str));
+        return r.fail(yaml.at, format!("`{text}` is not in the directory's `groups`{hint}"));
+    }
     r.parse_text(yaml.at, &text)
 }
 
@@ -42,11 +50,18 @@ pub fn read(r: &RoleReader<'_>, yaml: &Yaml) -> Option<Directory> {
     };
     let provider = match &settings.backend {
         Backend::Ldap(ldap) => Provider::Ldap(ldap.clone()),
+        Backend::Hosted(declared) => Provider::ActiveDirectory(ActiveDirectory {
+            servers: declared.servers.iter().map(|server| server.dns_name.clone()).collect(),
+            computer_name: computer_name(&r.node?.name, &r.inventory().cluster).ok()?,
+            id_mapping: false,
+            hosted: Some(hosted::as_nodes_know_it(r, declared)),
+        }),
         Backend::Joinable(join) => match &join.kind {
             JoinKind::ActiveDirectory { id_mapping, .. } => Provider::ActiveDirectory(ActiveDirectory {
                 servers: join.servers.clone(),
                 computer_name: computer_name(&r.node?.name, &r.inventory().cluster).ok()?,
                 id_mapping: *id_mapping,
+                hosted: None,
             }),
             JoinKind::FreeIpa { realm } => {
                 Provider::Freeipa(FreeIpa { servers: join.servers.clone(), realm: realm.clone(), ca: join.ca.clone()? })

@@ -7,6 +7,7 @@ mod expansion;
 mod expect;
 mod files;
 pub mod firewall;
+mod hosted;
 mod kernel;
 mod network;
 mod packages;
@@ -187,11 +188,13 @@ impl<'a> RoleReader<'a> {
         let time = r.step(StepName::Time, config, network::read_time);
         let proxy = r.step(StepName::Proxy, config, network::read_proxy);
         let accounts = accounts::read(r, config);
-        let packages = r.step(StepName::Packages, config, packages::read).unwrap_or_default();
+        let mut packages = r.step(StepName::Packages, config, packages::read).unwrap_or_default();
         let repositories = r.unless_held(StepName::Packages, "", &["repositories"], || {
             Some(packages::read_repositories(r, config.get("repositories")))
         });
         let directory = r.step(StepName::Directory, config, directory::read);
+        let samba = hosted::samba(r, &mut packages);
+        let time = if config.get("time").is_some() { time } else { hosted::time(r, directory.as_ref()) };
         let disks = r.disks(config);
         let exports = r.items(StepName::Exports, config, |_, yaml| storage::read_export(r, yaml));
         let mounts = r.items(StepName::Mounts, config, |path, yaml| storage::read_mount(r, path, yaml));
@@ -228,6 +231,7 @@ impl<'a> RoleReader<'a> {
             repositories: repositories.unwrap_or_default(),
             upgrade: access.upgrade,
             packages,
+            samba,
             directory,
             disks,
             exports,

@@ -8,6 +8,7 @@ use muster_proto::{
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
+use super::hosted;
 use crate::{
     keys::{Keys, Shape::*, key, required},
     local_files::LocalFiles,
@@ -22,7 +23,9 @@ pub const DIRECTORY: Keys = Keys {
     known: &[
         required("type", Choice(&KINDS), "The kind of directory."),
         key("domain", Text, "Its DNS domain."),
-        key("servers", Texts, "DNS names, or URLs for `ldap`."),
+        key("servers", Texts, "DNS names, URLs for `ldap`, or nodes for `hosted`."),
+        key("groups", ByName(&Map(&hosted::GROUP)), "A hosted directory's groups, by name."),
+        key("users", ByName(&Map(&hosted::USER)), "A hosted directory's users, by name or set: `student[01-30]`."),
         key("ou", Text, "Where Active Directory keeps the computer accounts."),
         key("account", Map(&ACCOUNT), "The account that the controller uses to create computer accounts."),
         key("id_mapping", Flag, "`false` takes ids from the directory."),
@@ -48,34 +51,46 @@ const BIND: Keys = Keys {
 const ACTIVE_DIRECTORY: &str = "active-directory";
 const FREEIPA: &str = "freeipa";
 const LDAP: &str = "ldap";
-const KINDS: [(&str, &str); 3] = [(ACTIVE_DIRECTORY, ACTIVE_DIRECTORY), (FREEIPA, FREEIPA), (LDAP, LDAP)];
+const HOSTED: &str = "hosted";
+const KINDS: [(&str, &str); 4] =
+    [(ACTIVE_DIRECTORY, ACTIVE_DIRECTORY), (FREEIPA, FREEIPA), (LDAP, LDAP), (HOSTED, HOSTED)];
 const SCHEMAS: [(&str, &str); 2] = [("rfc2307", "rfc2307"), ("rfc2307bis", "rfc2307bis")];
 
 /// The keys that only some types take.
-const ONLY_FOR: [(&str, &[&str]); 6] = [
+const ONLY_FOR: [(&str, &[&str]); 9] = [
     ("ou", &[ACTIVE_DIRECTORY]),
     ("account", &[ACTIVE_DIRECTORY, FREEIPA]),
     ("realm", &[FREEIPA]),
     ("base", &[LDAP]),
     ("bind", &[LDAP]),
     ("schema", &[LDAP]),
+    ("ca_file", &[ACTIVE_DIRECTORY, FREEIPA, LDAP]),
+    ("groups", &[HOSTED]),
+    ("users", &[HOSTED]),
 ];
 
 type Secrets = BTreeMap<SecretName, SecretKind>;
 
 /// A value with an error gets a stand-in, so that roles which join are not blamed for a missing directory.
-pub fn read(r: &Literal<'_>, yaml: &Yaml, secrets: &Secrets, files: &LocalFiles) -> Option<DirectorySettings> {
+pub fn read(
+    r: &Literal<'_>,
+    yaml: &Yaml,
+    secrets: &Secrets,
+    files: &LocalFiles,
+    cluster: &hosted::Cluster<'_>,
+) -> Option<DirectorySettings> {
     let directory = r.fields(yaml, &DIRECTORY)?;
     let kind = r.required(directory, "type", DIRECTORY.of).and_then(|kind| r.choice(kind, &KINDS));
     let ca = directory.get("ca_file").and_then(|path| read_ca(r, path, files));
     let domain = match kind {
-        Some(ACTIVE_DIRECTORY | FREEIPA) => r.required(directory, "domain", DIRECTORY.of),
+        Some(ACTIVE_DIRECTORY | FREEIPA | HOSTED) => r.required(directory, "domain", DIRECTORY.of),
         _ => directory.get("domain"),
     };
     let domain: Option<DnsName> = domain.and_then(|domain| r.parse(domain));
     kind.inspect(|kind| refuse_other_types_keys(r, directory, kind));
     let backend = match kind {
         Some(LDAP) => read_ldap(r, directory, secrets, ca).map(Backend::Ldap),
+        Some(HOSTED) => Some(Backend::Hosted(hosted::read(r, directory, domain.as_ref(), cluster))),
         Some(kind) => read_joinable(r, directory, kind, domain.as_ref(), secrets, ca).map(Backend::Joinable),
         None => None,
     };
@@ -85,7 +100,7 @@ pub fn read(r: &Literal<'_>, yaml: &Yaml, secrets: &Secrets, files: &LocalFiles)
         domain: domain.or_else(|| domain_of(&backend)).or_else(|| LDAP.parse().ok())?,
         qualified_names: r.flag(directory.get("qualified_names"), false),
         sssd_options: read_sssd_options(r, directory.get("sssd_options")),
-        own_homes: home.is_none() && kind != Some(ACTIVE_DIRECTORY),
+        own_homes: home.is_none() && matches!(kind, Some(FREEIPA | LDAP)),
         home: home.or_else(|| "/home/%u".parse().ok())?,
         backend,
     })
@@ -99,7 +114,11 @@ fn stand_in() -> Option<Backend> {
 fn refuse_other_types_keys(r: &Literal<'_>, directory: &Yaml, kind: &str) {
     for (key, kinds) in ONLY_FOR.iter().filter(|(_, kinds)| !kinds.contains(&kind)) {
         if let Some(value) = directory.get(key) {
-            let advice = if *key == "account" { "; LDAP needs no join, and nodes search as `bind`" } else { "" };
+            let advice = match (*key, kind) {
+                ("account", LDAP) => "; LDAP needs no join, and nodes search as `bind`",
+                ("account" | "ca_file", HOSTED) => "; Muster makes a hosted directory's own",
+                _ => "",
+            };
             r.report(value.at, format!("`{key}` goes only with `type: {}`{advice}", kinds.join("` or `type: ")));
         }
     }

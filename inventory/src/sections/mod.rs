@@ -5,6 +5,7 @@ mod admin;
 mod cloud_config;
 mod controller;
 mod directory;
+mod hosted;
 mod nodes;
 mod pools;
 mod profiles;
@@ -29,6 +30,7 @@ use crate::{
 };
 
 pub use admin::can_be_admin;
+pub use hosted::hosted_name;
 
 pub const INVENTORY: Keys = Keys {
     of: "the inventory",
@@ -46,7 +48,11 @@ pub const INVENTORY: Keys = Keys {
         key("nodes", ByName(&Map(&nodes::NODE)), "Named nodes, by nodeset: `gpu[01-16]`."),
         key("pools", ByName(&Map(&pools::POOL)), "Ranges of names for machines that an autoscaler starts."),
         key("secrets", ByName(&Map(&secrets::SECRET)), "Secrets, by name."),
-        key("directory", Map(&directory::DIRECTORY), "The Active Directory, FreeIPA or LDAP service."),
+        key(
+            "directory",
+            Map(&directory::DIRECTORY),
+            "Where users come from: Active Directory, FreeIPA, LDAP, or the cluster's own.",
+        ),
         key("roles", ByName(&Map(&ROLE)), "Named sets of configuration. Every node has the role `all`."),
     ],
 };
@@ -103,6 +109,10 @@ pub fn read(
     let nodes = nodes.sorted();
     let (roles, templates) = roles.finish(&nodes);
 
+    let directory = top.get("directory").and_then(|yaml| {
+        directory::read(r, yaml, &secrets, &local_files, &hosted::Cluster { name: &cluster, nodes: &nodes })
+    });
+
     let mut contents = Contents {
         cluster,
         domain,
@@ -116,7 +126,7 @@ pub fn read(
         secret_sources: secrets::read_sources(r, top.get("secrets")),
         cloud_config: cloud_config.and_then(|yaml| cloud_config::read(r, yaml, top)),
         file_names: file_names.clone(),
-        directory: top.get("directory").and_then(|yaml| directory::read(r, yaml, &secrets, &local_files)),
+        directory,
         directory_section: top.get("directory").map(Yaml::to_json),
         secrets,
         edition,

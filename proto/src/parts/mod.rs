@@ -67,6 +67,11 @@ fn slots(spec: &mut Spec) -> Vec<(String, &mut dyn Slot)> {
         slots.push(("trusted names".into(), &mut trusted.nodes));
         slots.push(("trusted addresses".into(), &mut trusted.from));
     }
+    if let Some(samba) = &mut spec.samba {
+        slots.push(("directory clients".into(), &mut samba.clients));
+        slots.push(("directory groups".into(), &mut samba.groups));
+        slots.push(("directory users".into(), &mut samba.users));
+    }
     slots.extend(spec.firewall.iter_mut().map(|(name, rule)| (format!("rule {name}"), &mut rule.from as _)));
     slots.extend(spec.exports.iter_mut().map(|(path, export)| (format!("export {path}"), &mut export.to as _)));
     slots.extend(spec.files.iter_mut().flat_map(|(path, file)| of_content(format!("file {path}"), &mut file.content)));

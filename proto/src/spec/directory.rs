@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use super::Hosted;
 use crate::{AbsolutePath, AccountName, ComputerName, DnsName, Endpoint, Host, Invalid, Line, SecretName};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +42,9 @@ pub struct ActiveDirectory {
     pub computer_name: ComputerName,
     /// Whether ids come from SIDs, or else from `uidNumber` and `gidNumber`.
     pub id_mapping: bool,
+    /// Set if nodes of this cluster are the servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosted: Option<Hosted>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +81,13 @@ impl Directory {
 
     pub fn admits_everyone(&self) -> bool {
         self.login_groups.iter().any(|group| group.as_str() == Self::EVERYONE)
+    }
+
+    pub fn hosted(&self) -> Option<&Hosted> {
+        match &self.provider {
+            Provider::ActiveDirectory(domain) => domain.hosted.as_ref(),
+            _ => None,
+        }
     }
 
     pub fn secret(&self) -> Option<&SecretName> {

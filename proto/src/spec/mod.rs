@@ -12,6 +12,7 @@ mod order;
 mod packages;
 mod programs;
 mod proxy;
+mod samba;
 mod secrets;
 mod storage;
 mod system;
@@ -32,6 +33,7 @@ pub use order::{After, Order};
 pub use packages::{AgentUpgrade, PackageState, PackageUpgrade, Repository, RepositoryKind, Upgrade};
 pub use programs::{Check, Hook, Program, Service, ServiceState, When};
 pub use proxy::Proxy;
+pub use samba::{Day, Hosted, HostedGroup, HostedServer, HostedUser, Samba};
 use secrets::{UsesSecrets, no_secrets_in, secrets_of};
 use serde::{Deserialize, Serialize};
 pub use storage::{
@@ -123,6 +125,10 @@ steps! {
         upgrade: Upgrade,
         packages: BTreeMap<PackageName, PackageState>,
     }
+    Samba {
+        #[serde(skip_serializing_if = "is_default")]
+        samba: Option<Samba>,
+    }
     Directory { directory: Option<Directory> }
     Disks { disks: BTreeMap<AbsolutePath, Disk> }
     Exports { exports: BTreeMap<AbsolutePath, Export> }
@@ -153,7 +159,7 @@ secrets_of! {
 }
 
 no_secrets_in!(Check, Disk, Dns, Expect, Export, Group, Kernel, PackageState, Repository, Rule, Service, Ssh, Time);
-no_secrets_in!(BTreeSet<u16>, Proxy, Upgrade);
+no_secrets_in!(BTreeSet<u16>, Proxy, Samba, Upgrade);
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -173,6 +179,11 @@ pub struct Hold {
 impl Spec {
     pub fn fqdn(&self) -> String {
         format!("{}.{}", self.name, self.domain)
+    }
+
+    /// The directory that the cluster hosts, if this node serves or joins it.
+    pub fn hosted_directory(&self) -> Option<&Hosted> {
+        self.samba.as_ref().map(|samba| &samba.hosted).or_else(|| self.directory.as_ref()?.hosted())
     }
 
     /// Whether `files` decides all that is at this path, and not only a block of lines.

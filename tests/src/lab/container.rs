@@ -8,18 +8,23 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::network::{BRIDGE, PREFIX_LENGTH};
-use super::{CONTAINER_PATIENCE, Guest, Lab, Machine, Ssh, script};
+use super::{CONTAINER_PATIENCE, Flavour, Guest, Lab, Machine, Ssh, script};
 use crate::command::{Run, eventually};
 
 pub struct Container<'a> {
     lab: &'a Lab,
     pub machine: &'static Machine,
+    flavour: Flavour,
     ssh_port: u16,
 }
 
 impl<'a> Container<'a> {
     pub(super) fn of(lab: &'a Lab, machine: &'static Machine) -> Self {
-        Self { lab, machine, ssh_port: 22 }
+        Self { lab, machine, flavour: Flavour::Plain, ssh_port: 22 }
+    }
+
+    pub fn of_flavour(self, flavour: Flavour) -> Self {
+        Self { flavour, ..self }
     }
 
     pub fn on_port(&self, ssh_port: u16) -> Self {
@@ -44,7 +49,7 @@ impl<'a> Container<'a> {
         fs::write(seed.join("network-config"), format!("version: 2\nethernets:\n  host0: {interface}\n"))?;
 
         let mut nspawn = Command::new(script("run-container.sh"));
-        nspawn.arg(Guest::prepare()?.root()).arg(self.dir()).args([&short_name, BRIDGE]);
+        nspawn.arg(Guest::prepare_as(self.flavour)?.root()).arg(self.dir()).args([&short_name, BRIDGE]);
         self.lab.daemons().start(name, &nspawn)
     }
 

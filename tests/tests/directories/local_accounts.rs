@@ -49,8 +49,17 @@ fn users_and_groups_follow_the_inventory() -> Result<()> {
             ensure!(seen == "ann.lee 6000 0", "the login saw {seen}");
             Ok(())
         })?;
+        stage("a password that its user has chosen outlives a drift check", || {
+            let (given, chosen) = (guest(lab, "guest01")?, Account { name: "guest01", password: "my-own-Pa55word" });
+            // The guest has pam_pwquality, and no dictionary for it.
+            node.sudo("apt-get -qq update; apt-get -qq install cracklib-runtime")?;
+            site::change_password(node, &given, &chosen)?;
+            node.changes_nothing()?;
+            site::is_refused(node, &given)?;
+            site::log_in(node, &chosen, "true")
+        })?;
         stage("a new passphrase replaces the old, and drift is repaired", || {
-            let old = guest(lab, "guest01")?;
+            let old = Account { name: "guest01", password: "my-own-Pa55word" };
             lab.controller().text(&["secret", "rotate", "guest_password"])?;
             site::wait(lab, "n[1-2]")?;
             site::is_refused(node, &old)?;

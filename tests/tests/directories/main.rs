@@ -4,6 +4,7 @@ mod active_directory;
 mod authselect;
 mod computer_accounts;
 mod freeipa;
+mod hosted;
 mod ldap;
 mod local_accounts;
 mod sealed;

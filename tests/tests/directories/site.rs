@@ -55,6 +55,12 @@ pub fn may_sudo(node: &Container, account: &Account) -> Result<bool> {
     Ok(said.lines().any(|line| line == "0"))
 }
 
+/// As the user does it, with `passwd`.
+pub fn change_password(node: &Container, old: &Account, new: &Account) -> Result<()> {
+    let typed = format!("{}\n{1}\n{1}\n", old.password, new.password);
+    node.ssh().as_user(old).arg("passwd").input(&typed)?.run()
+}
+
 pub fn is_refused(node: &Container, account: &Account) -> Result<()> {
     let login = node.ssh().as_user(account).arg("true").outcome()?;
     ensure!(login.status.code() == Some(255), "{} was not refused: {login:?}", account.name);

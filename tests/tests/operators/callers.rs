@@ -25,15 +25,19 @@ const ANYONE: &str = "stranger node revoked reader writer admin elevated removed
 const METHODS: [(&str, &str, &str); 6] = [
     ("Node", "Enrol Renew", ANYONE),
     ("Access", "Login", ANYONE),
-    ("Node", "Session FetchParts PrepareJoin FetchAgent", "node"),
+    ("Node", "Session FetchParts PrepareJoin ClaimDomain GetFirstPasswords FetchAgent", "node"),
     (
         "Operator",
         "GetStatus GetNode GetSpec ExplainSpec GetFacts GetLog GetEvents GetHistory GetInventory Doctor Export \
-         ExportKnownHosts GetSshLogin GetIdentity ListSecrets ListOperators Elevate",
+         ExportKnownHosts GetSshLogin GetIdentity ListSecrets ListUsers ListOperators Elevate",
         READERS,
     ),
-    ("Operator", "Plan Apply GetUserData SetSecret RotateSecret Reset Revoke RotateHostKeys UpgradeAgents", WRITERS),
-    ("Operator", "GetSecret Snapshot AddOperator RemoveOperator", ADMINS),
+    (
+        "Operator",
+        "Plan Apply GetUserData SetSecret RotateSecret Reset Revoke RotateHostKeys UpgradeAgents LockUsers",
+        WRITERS,
+    ),
+    ("Operator", "GetSecret GetUserPasswords Snapshot AddOperator RemoveOperator", ADMINS),
 ];
 
 /// Routes as the code spells them, and what each listener answers: the controller's port, its metrics, and the
@@ -112,9 +116,9 @@ async fn gets_through(channel: Channel, path: &str) -> Result<bool> {
     let Err(status) = reply.await else { return Ok(true) };
     Ok(match status.code() {
         Code::InvalidArgument | Code::NotFound => true,
-        Code::PermissionDenied => {
-            ["the proof of the key", "joins the directory"].iter().any(|later| status.message().contains(later))
-        }
+        Code::PermissionDenied => ["the proof of the key", "joins the directory", "is not a server"]
+            .iter()
+            .any(|later| status.message().contains(later)),
         _ => false,
     })
 }

@@ -11,6 +11,7 @@ mod delivery;
 mod enrolment;
 mod files;
 mod host_keys;
+mod hosted_directory;
 mod isolation;
 mod limits;
 mod link;

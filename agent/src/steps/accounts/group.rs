@@ -1,6 +1,7 @@
 //! A local group. Its note says that Muster made it: one that was there before is never removed.
 
 use anyhow::{Result, bail, ensure};
+use muster_proto::Spec;
 
 use crate::{
     host::{Command, users},
@@ -11,7 +12,7 @@ pub fn plan(plan: &mut Plan, name: &str) -> Result<()> {
     let Some(group) = plan.spec.groups.get(name) else { return plan_removal(plan, name) };
     if is_missing(plan, name, group.gid)? {
         plan.remember(Some("made".into()));
-        plan.run(groupadd(name, group.gid));
+        plan.run(groupadd(plan.spec, name, group.gid));
     }
     Ok(())
 }
@@ -33,8 +34,14 @@ pub fn is_missing(plan: &Plan, name: &str, gid: u32) -> Result<bool> {
     }
 }
 
-pub fn groupadd(name: &str, gid: u32) -> Command {
-    Command::new("groupadd", ["--gid", &gid.to_string(), "--", name])
+/// A hosted directory keeps the accounts that have left it, and the tools would refuse their names and ids. With any
+/// prefix but `/` they look only at this machine's files. `apply` has seen to it that the ids agree.
+pub fn past_directory(spec: &Spec) -> Option<&'static str> {
+    spec.hosted_directory().map(|_| "--prefix=/.")
+}
+
+pub fn groupadd(spec: &Spec, name: &str, gid: u32) -> Command {
+    Command::new("groupadd", past_directory(spec)).args(["--gid", &gid.to_string(), "--", name])
 }
 
 fn plan_removal(plan: &mut Plan, name: &str) -> Result<()> {

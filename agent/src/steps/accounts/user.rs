@@ -24,6 +24,9 @@ struct Note {
     groups: BTreeSet<String>,
     /// A digest of the password that Muster set and of the hash that came of it.
     password: Option<String>,
+    /// That hash, by which a new value of the secret is told from a password that the user has chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hash: Option<String>,
 }
 
 impl Note {
@@ -80,7 +83,7 @@ fn plan_creation(plan: &mut Plan, name: &str, user: &User) -> Result<()> {
         user.groups.iter().any(|wanted| wanted.as_str() == group.name) && !group.members.iter().any(|it| it == name)
     };
     let groups: Vec<_> = users::local_groups(plan.host)?.into_iter().filter(is_joinable).map(|it| it.name).collect();
-    plan.memorise(&Note { made: true, groups: groups.iter().cloned().collect(), password: None })?;
+    plan.memorise(&Note { made: true, groups: groups.iter().cloned().collect(), ..Note::default() })?;
     let uid = user.uid;
     let primary = if user.group.is_none() && uid < SEARCHABLE_IDS && group::is_missing(plan, name, uid)? {
         vec!["--user-group".into(), format!("--key=GID_MIN={uid}"), format!("--key=GID_MAX={uid}")]
@@ -89,6 +92,7 @@ fn plan_creation(plan: &mut Plan, name: &str, user: &User) -> Result<()> {
     };
     // Without --no-log-init, a large uid makes lastlog a huge sparse file.
     let command = Command::new("useradd", ["--no-create-home", "--no-log-init", "--uid", &uid.to_string()])
+        .args(group::past_directory(plan.spec))
         .args(primary)
         .args((!groups.is_empty()).then(|| format!("--groups={}", groups.join(","))))
         .args(["--home-dir", user.home.as_str(), "--shell", user.shell.as_str(), "--", name]);
@@ -100,7 +104,7 @@ fn plan_creation(plan: &mut Plan, name: &str, user: &User) -> Result<()> {
 fn plan_primary_group(plan: &mut Plan, name: &str, user: &User) -> Result<u32> {
     let Some(primary) = &user.group else {
         if group::is_missing(plan, name, user.uid)? {
-            plan.run(group::groupadd(name, user.uid));
+            plan.run(group::groupadd(plan.spec, name, user.uid));
         }
         return Ok(user.uid);
     };
@@ -148,7 +152,7 @@ fn plan_memberships(plan: &mut Plan, name: &str, wanted: BTreeSet<String>, note:
     Ok(())
 }
 
-/// The spec's password wins over one that the user has set.
+/// A password that the user has chosen stays, until the secret gets a new value.
 fn plan_password(plan: &mut Plan, name: &str, secret: &SecretName, note: Note) -> Result<()> {
     let password = match password(plan.context, secret) {
         Ok(password) => password,
@@ -159,8 +163,14 @@ fn plan_password(plan: &mut Plan, name: &str, secret: &SecretName, note: Note) -
         }
     };
     let seal = |password: &str, hash: &str| Some(fingerprint(&format!("{hash}\n{password}")));
-    if note.password == seal(&password, &users::shadow(plan.host, name)?.hash) {
-        return Ok(());
+    let hash = users::shadow(plan.host, name)?.hash;
+    let was_set_as = note.hash.clone().unwrap_or_else(|| hash.clone());
+    // With no hash at all, the account has no password or lets anyone in.
+    if note.password == seal(&password, &was_set_as) && hash.contains('$') {
+        if hash.starts_with('!') {
+            plan.run(Command::new("usermod", ["--unlock", "--", name]));
+        }
+        return plan.memorise(&Note { hash: Some(was_set_as), ..note });
     }
     // Recorded first, so that it is taken away again even after a crash.
     plan.memorise(&Note { password: Some(String::new()), ..note.clone() })?;
@@ -168,8 +178,8 @@ fn plan_password(plan: &mut Plan, name: &str, secret: &SecretName, note: Note) -
     plan.call(format!("set the password of {name}"), move |Context { host, ledger, .. }| {
         // Naming a method keeps PAM out of it, and with PAM the directory and its quality rules.
         host.run(&Command::new("chpasswd", ["--crypt-method", "SHA512"]).input(format!("{name}:{password}\n")))?;
-        let text =
-            serde_json::to_string(&Note { password: seal(&password, &users::shadow(host, &name)?.hash), ..note })?;
+        let hash = users::shadow(host, &name)?.hash;
+        let text = serde_json::to_string(&Note { password: seal(&password, &hash), hash: Some(hash), ..note })?;
         ledger.change(|records| records.set_note(&key, Some(text)))
     });
     Ok(())
@@ -179,7 +189,7 @@ fn plan_no_password(plan: &mut Plan, name: &str, note: Note) -> Result<()> {
     if note.password.is_some() {
         plan.run(Command::new("usermod", ["--password", "!", "--", name]));
     }
-    plan.memorise(&Note { password: None, ..note })
+    plan.memorise(&Note { password: None, hash: None, ..note })
 }
 
 /// An account that was there before Muster loses only what Muster gave it.

@@ -10,20 +10,23 @@ use muster_proto::{
 
 use super::{
     cause::{self, Failure},
+    hosted, kerberos,
     membership::{self, DRAFT_KEYTAB, Joined, KEYTAB, KeytabState},
     renewal,
     sssd::Settings,
 };
 use crate::{
-    engine::Key,
+    engine::{Key, Waiting},
     host::{Access, Command, Entry, Host, clock},
-    plan::{Block, Context, Plan, Position},
+    plan::{Context, Plan},
 };
 
 /// LDAP and Kerberos.
 const PORTS: [u16; 2] = [389, 88];
 const JOIN_DEADLINE: Duration = Duration::from_secs(300);
 const TEST_DEADLINE: Duration = Duration::from_secs(45);
+/// A server's account goes when it leaves the servers, and a member's when it becomes one.
+const AS_SERVER: &str = " as a server";
 /// adcli says this when a KDC turns the key down, and other things when it cannot ask one.
 const REJECTION: &str = "Couldn't authenticate as machine account";
 
@@ -31,14 +34,11 @@ const REJECTION: &str = "Couldn't authenticate as machine account";
 pub fn plan(plan: &mut Plan, common: &Directory, directory: &ActiveDirectory) -> Result<Option<Settings>> {
     let domain = &common.domain;
     let (realm, fqdn, name) = (domain.as_str().to_ascii_uppercase(), plan.spec.fqdn(), &directory.computer_name);
-    // Clouds' reverse DNS gives names that no KDC knows.
-    let text = format!("[libdefaults]\n    default_realm = {realm}\n    rdns = false\n");
-    let displaces = |words: &[&str]| {
-        matches!(words.first().and_then(|word| word.split('=').next()), Some("default_realm" | "rdns"))
-    };
-    plan.block("/etc/krb5.conf", &Block { text: &text, position: Position::Bottom, displaces: &displaces })?;
+    kerberos::plan(plan, domain)?;
 
-    let account = format!("{name}$@{realm} {fqdn}");
+    let as_server = directory.hosted.as_ref().and_then(|it| it.server(&plan.spec.name)).cloned();
+    let account = format!("{name}$@{realm} {fqdn}{}", if as_server.is_some() { AS_SERVER } else { "" });
+    let was_server = Joined::noted(plan).is_some_and(|joined| joined.account.ends_with(AS_SERVER));
     let joined = Joined::noted(plan).filter(|joined| joined.account == account && plan.host.exists(KEYTAB));
     let (keytab_state, accepted_by) = match &joined {
         Some(joined) => keytab_state(plan.host, domain, directory, &joined.server),
@@ -50,16 +50,24 @@ pub fn plan(plan: &mut Plan, common: &Directory, directory: &ActiveDirectory) ->
         let names = [format!("--computer-name={name}"), format!("--host-fqdn={fqdn}")];
         let (key, domain) = (plan.key.clone(), domain.clone());
         plan.call(format!("join {domain} as {name}"), move |context| {
-            let server = join(context, &key, &domain, names)?;
+            let server = match as_server {
+                Some(own) => hosted::export_own_keys(&context.host, &own.computer_name).map(|()| own.dns_name)?,
+                None if was_server => join(context, &domain, names).map_err(|error| {
+                    Waiting::because(format!("waits for the servers to give up its account as one of them: {error:#}"))
+                })?,
+                None => join(context, &domain, names)?,
+            };
+            take_new_keys(context, &key, &domain, &server)?;
             Joined::note(context, &key, &account, &server)
         });
         return Ok(None);
     };
-    if let Some(server) = accepted_by {
+    // Samba keeps a server's password itself.
+    if let Some(server) = accepted_by.filter(|_| as_server.is_none()) {
         let update = adcli("update", domain, server).args([format!("--host-fqdn={fqdn}")]).deadline(JOIN_DEADLINE);
         renewal::plan(plan, common, update)?;
     }
-    Ok(Some(Settings::from([
+    let mut settings = Settings::from([
         ("description", joined.description()),
         (renewal::MAX_AGE, "0".into()),
         ("id_provider", "ad".into()),
@@ -73,7 +81,11 @@ pub fn plan(plan: &mut Plan, common: &Directory, directory: &ActiveDirectory) ->
         // Otherwise the node's DNS record comes up to five minutes late.
         ("dyndns_refresh_interval_offset", "0".into()),
         ("dyndns_update_ptr", "false".into()),
-    ])))
+    ]);
+    if directory.hosted.is_some() {
+        settings.extend(hosted::settings());
+    }
+    Ok(Some(settings))
 }
 
 /// Asks the listed servers, or else one that DNS names and the one that the node joined through. Also returns the
@@ -110,21 +122,24 @@ fn adcli(verb: &str, domain: &DnsName, server: Option<&DnsName>) -> Command {
         .deadline(TEST_DEADLINE)
 }
 
-/// Goes through the server that made the account, since the others may not have it yet.
-fn join(context: &Context, key: &Key, domain: &DnsName, names: [String; 2]) -> Result<DnsName> {
-    let host = &context.host;
-    let (server, password) = membership::ticket(context, &PORTS)?;
-    let with_draft = |verb| {
-        adcli(verb, domain, Some(&server)).args([format!("--host-keytab={DRAFT_KEYTAB}")]).deadline(JOIN_DEADLINE)
-    };
-    let command = with_draft("join").args(["--login-type=computer", "--stdin-password"]).args(names);
-    cause::run(host, &format!("join {domain} through {server}"), &command.input(password))?;
-    cause::run(host, &format!("use the new keys with {server}"), &with_draft("testjoin"))?;
+fn with_draft(verb: &str, domain: &DnsName, server: &DnsName) -> Command {
+    adcli(verb, domain, Some(server)).args([format!("--host-keytab={DRAFT_KEYTAB}")]).deadline(JOIN_DEADLINE)
+}
 
+/// Goes through the server that made the account, since the others may not have it yet. Returns that server.
+fn join(context: &Context, domain: &DnsName, names: [String; 2]) -> Result<DnsName> {
+    let (server, password) = membership::ticket(context, &PORTS)?;
+    let command = with_draft("join", domain, &server).args(["--login-type=computer", "--stdin-password"]).args(names);
+    cause::run(&context.host, &format!("join {domain} through {server}"), &command.input(password))?;
+    Ok(server)
+}
+
+fn take_new_keys(context: &Context, key: &Key, domain: &DnsName, server: &DnsName) -> Result<()> {
+    let host = &context.host;
+    cause::run(host, &format!("use the new keys with {server}"), &with_draft("testjoin", domain, server))?;
     let content = host.read_bytes(DRAFT_KEYTAB)?.context("adcli wrote no keytab")?;
     context.ledger.claim(key, KEYTAB, host.read(KEYTAB)?)?;
     host.write(KEYTAB, &Entry::File { content, access: Access::root(0o600) })?;
     host.relabel(KEYTAB)?;
-    host.remove(DRAFT_KEYTAB)?;
-    Ok(server)
+    host.remove(DRAFT_KEYTAB)
 }

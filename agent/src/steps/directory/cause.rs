@@ -58,6 +58,8 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
+/// A directory that comes back may also have forgotten the node.
+const OUTAGE_RECHECK: Duration = Duration::from_secs(30);
 /// What Kerberos tolerates by default.
 const MAX_SKEW_MS: u64 = 300_000;
 
@@ -112,10 +114,11 @@ pub fn explain(operation: &str, complaint: &str) -> Failure {
 pub fn unconfirmed(state: &str, why: &Failure) -> Outcome {
     tracing::warn!("directory: {why}");
     let cause = why.cause.map(|cause| format!("{}: ", cause.word())).unwrap_or_default();
-    Outcome::warning(format!(
+    let detail = format!(
         "{state}, but unconfirmed: {cause}the directory cannot be asked, so only users who have logged in before can \
          do so; see the agent's log"
-    ))
+    );
+    Outcome { recheck_in: Some(OUTAGE_RECHECK), ..Outcome::warning(detail) }
 }
 
 /// Runs a command that must succeed.

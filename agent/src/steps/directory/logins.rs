@@ -1,4 +1,4 @@
-//! The groups that the inventory names: sudo for their members, and the proof that NSS finds them.
+//! What the directory's users get: sudo and private homes, and the proof that NSS finds their groups.
 
 use std::{
     thread,
@@ -14,10 +14,11 @@ use muster_proto::{
 use super::sssd;
 use crate::{
     host::users,
-    plan::{Plan, Undo},
+    plan::{Block, Plan, Position, Undo},
     steps::accounts::sudo,
 };
 
+const LOGIN_DEFS: &str = "/etc/login.defs";
 /// sssd answers "no such group" until it has found a server, and then remembers that for 15 s.
 const WARM_UP: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_secs(2);
@@ -27,6 +28,15 @@ pub fn plan_sudo(plan: &mut Plan, directory: &Directory) -> Result<()> {
     let rule = |group| format!("\"%{}\" ALL=(ALL) ALL\n", as_sssd_names_it(directory, group));
     let rules: String = directory.sudo_groups.iter().map(rule).collect();
     if rules.is_empty() { Ok(()) } else { sudo::plan_rules(plan, "directory", &rules, Undo::Restore) }
+}
+
+/// Debian 12 names no mode, and pam_mkhomedir would let every user read every home.
+pub fn plan_private_homes(plan: &mut Plan) -> Result<()> {
+    let Some(settings) = plan.host.read_bytes(LOGIN_DEFS)? else { return Ok(()) };
+    if Block::own_text(&settings).lines().any(|line| line.split_whitespace().next() == Some("HOME_MODE")) {
+        return Ok(());
+    }
+    plan.block(LOGIN_DEFS, &Block { text: "HOME_MODE 0700\n", position: Position::Bottom, displaces: &|_| false })
 }
 
 /// Finding each group proves the keytab, sssd and NSS at once. sssd's cache answers while the domain is away.

@@ -100,7 +100,7 @@ impl KeytabState {
 
 /// Has the controller make the account. Returns the server that did it, and the one-time password.
 pub fn ticket(context: &Context, ports: &[u16]) -> Result<(DnsName, String)> {
-    let ticket = context.prepare_join()?;
+    let ticket = context.ask("makes the computer account", async |session| session.prepare_join().await)?;
     let server: DnsName = ticket.server.parse().context("the controller's join ticket")?;
     cause::check_clock(&ticket, clock::now_ms())?;
     cause::reach(&context.host, server.as_str(), ports)?;

@@ -6,6 +6,8 @@ mod authselect;
 mod cause;
 mod freeipa;
 mod hooks;
+pub mod hosted;
+pub mod kerberos;
 mod ldap;
 mod logins;
 mod membership;
@@ -48,10 +50,16 @@ fn packages(context: &Context, _: &str, family: Family) -> Vec<&'static str> {
         (Provider::Ldap(_), Family::RedHat) => &["sssd-ldap", "openldap-clients"],
     };
     let modules: &[_] = if family == Family::Debian { &["libnss-sss", "libpam-sss"] } else { &[] };
+    // libpam-sss brings pam_pwquality, and only recommends the dictionary without which it refuses every new password.
+    let words = if family == Family::Debian {
+        package_unless_present(context, "cracklib-check", "cracklib-runtime")
+    } else {
+        Vec::new()
+    };
     let homes: &[_] = if hooks::has_rhel_layout(&context.host, family) { &["oddjob-mkhomedir"] } else { &[] };
     let sudo =
         if directory.sudo_groups.is_empty() { Vec::new() } else { package_unless_present(context, "visudo", "sudo") };
-    [own, &["sssd-tools"], modules, homes, &sudo].concat()
+    [own, &["sssd-tools"], modules, &words, homes, &sudo].concat()
 }
 
 /// The names that the node finds its directory by. There are none until it has used one.
@@ -110,6 +118,7 @@ fn plan_logins(plan: &mut Plan, directory: &Directory, mut settings: sssd::Setti
         return Ok(());
     }
     logins::plan_sudo(plan, directory)?;
+    logins::plan_private_homes(plan)?;
     plan.keep(sssd::CONFIG, false);
     let hooks_change = hooks::plan(plan, directory)?;
     plan.incomplete |= hooks_change;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use muster_proto::spec::{Directory, Provider};
 
+use super::hosted;
 use crate::{
     engine::Kept,
     host::{
@@ -77,7 +78,8 @@ pub fn plan_service(plan: &mut Plan, directory: &Directory, provider: Settings, 
     if !state.enabled {
         plan.run(systemctl("enable", &[UNIT]));
     }
-    let restart = move |context: &Context| restart(&context.host, family);
+    let has_keys = directory.hosted().is_some();
+    let restart = move |context: &Context| restart(&context.host, family, has_keys);
     if changed && can_go_back && state.active {
         plan.trial("restart sssd", restart, restart);
     } else if changed || !state.active {
@@ -91,9 +93,10 @@ pub fn plan_service(plan: &mut Plan, directory: &Directory, provider: Settings, 
     Ok(())
 }
 
-fn restart(host: &Host, family: Family) -> Result<()> {
+fn restart(host: &Host, family: Family, has_keys: bool) -> Result<()> {
     // Debian's sockets failed while there was no configuration, and must start in the same transaction.
-    let units: &[_] = if family == Family::Debian { &[UNIT, "sssd-nss.socket", "sssd-pam.socket"] } else { &[UNIT] };
+    let sockets = ["sssd-nss.socket", "sssd-pam.socket"].into_iter().chain(has_keys.then_some("sssd-ssh.socket"));
+    let units = &Vec::from_iter([UNIT].into_iter().chain(sockets.filter(|_| family == Family::Debian)));
     // sssd's unit allows five starts in 50 s, which a few edits in a row can use up.
     host.output(&systemctl("reset-failed", units))?;
     if !host.output(&systemctl("restart", units))?.status.success() {
@@ -144,10 +147,12 @@ fn render(directory: &Directory, provider: Settings, family: Family) -> String {
     let responders = match (family, &directory.provider) {
         (Family::Debian, _) => "implicit_pac_responder = false",
         (Family::RedHat, Provider::Freeipa(_)) => "services = nss, pam, sudo",
+        (Family::RedHat, _) if directory.hosted().is_some() => "services = nss, pam, ssh",
         (Family::RedHat, _) => "services = nss, pam",
     };
-    let domain = &directory.domain;
-    format!("{HEADER}[sssd]\ndomains = {domain}\n{responders}\n\n{FRESH_USERS}\n[domain/{domain}]\n{settings}")
+    let (domain, fresh) =
+        (&directory.domain, if directory.hosted().is_some() { hosted::FRESH_USERS } else { FRESH_USERS });
+    format!("{HEADER}[sssd]\ndomains = {domain}\n{responders}\n\n{fresh}\n[domain/{domain}]\n{settings}")
 }
 
 #[cfg(test)]

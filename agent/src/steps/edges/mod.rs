@@ -20,7 +20,7 @@ use muster_proto::{
 use super::{
     Step, accounts, all, dependencies, firewall, hooks, kernel, mounts,
     packages::{self, repository, shell, upgrade},
-    program, services, ssh, step, time,
+    program, samba, services, ssh, step, time,
 };
 use crate::{
     engine::{Dependency, Key, after, needs, once_tried},
@@ -81,6 +81,7 @@ impl<'a> Edges<'a> {
             Disks | Exports | Mounts => self.of_dropped_path(key),
             // Another firewall has these ports open to all, and relies on this table.
             Firewall if key.item == Rule::ITEM => vec![after(Key::new(Firewall, firewall::others::ITEM))],
+            Firewall => Vec::from_iter(samba::before_closing_ports(self.spec)),
             _ => Vec::new(),
         }
     }

@@ -1,5 +1,6 @@
 //! Muster's nftables tables. Other firewalls lose nothing, and are told which ports to open.
 
+pub mod directory;
 pub mod firewalld;
 pub mod metadata;
 pub mod opening;

@@ -1,4 +1,4 @@
-//! Opens, in the machine's own firewalld or ufw, the ports of the inventory's rules, its exports and a controller.
+//! Opens, in the machine's own firewalld or ufw, the ports of the inventory's rules, its exports, a directory and a controller.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use muster_proto::{
 };
 
 use super::{
-    firewalld,
+    directory, firewalld,
     opening::{Opening, tcp},
     ufw,
 };
@@ -28,7 +28,11 @@ pub fn is_named(Context { host, desired, .. }: &Context) -> bool {
     let has_other = firewalld::is_installed(host)
         || ufw::is_installed(host)
         || ["firewalld", "ufw"].iter().any(|name| spec.packages.contains_key(*name));
-    has_other && !(spec.firewall.is_empty() && spec.exports.is_empty() && spec.controller_ports.is_empty())
+    has_other
+        && !(spec.firewall.is_empty()
+            && spec.exports.is_empty()
+            && spec.controller_ports.is_empty()
+            && spec.samba.is_none())
 }
 
 fn openings(host: &Host, spec: &Spec) -> Result<Vec<Opening>> {
@@ -62,7 +66,8 @@ fn nfs_port(line: &str) -> Option<(&'static str, PortRange)> {
 }
 
 pub fn plan(plan: &mut Plan) -> Result<()> {
-    let openings = openings(plan.host, plan.spec)?;
+    let mut openings = openings(plan.host, plan.spec)?;
+    openings.extend(directory::openings(plan.context)?);
     let is_open = !openings.is_empty();
     if is_open && firewalld::is_installed(plan.host) {
         firewalld::plan_files(plan, POLICY, &openings)?;

@@ -4,9 +4,12 @@ use std::fmt::Write;
 
 use anyhow::{Context as _, Result, bail};
 use ipnet::IpNet;
-use muster_proto::{Spec, spec::Protocol};
+use muster_proto::{
+    Spec,
+    spec::{PortRange, Protocol},
+};
 
-use super::table::Table;
+use super::{directory, opening::Opening, table::Table};
 use crate::{
     host::{network, sshd},
     plan::{Context, Plan},
@@ -38,10 +41,10 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     {
         bail!("sshd listens on port {port}, and no rule opens that, which would lock you out");
     }
-    TABLE.plan(plan, &chain(plan.spec)?, reaches_controller)
+    TABLE.plan(plan, &chain(plan.spec, &directory::openings(plan.context)?)?, reaches_controller)
 }
 
-fn chain(spec: &Spec) -> Result<String> {
+fn chain(spec: &Spec, of_directory: &[Opening]) -> Result<String> {
     let mut text = format!("  chain input {{\n{ALWAYS}");
     // The kernel may start to track connections only now, and so not know the one that is open.
     let mut remote: Vec<_> = spec.controllers.iter().map(|endpoint| endpoint.port).collect();
@@ -59,13 +62,22 @@ fn chain(spec: &Spec) -> Result<String> {
             Protocol::Udp => "udp",
             Protocol::Both => "meta l4proto { tcp, udp } th",
         };
-        let (v4, v6): (Vec<&IpNet>, Vec<_>) = rule.from.iter().partition(|network| network.addr().is_ipv4());
-        for (family, from) in [("ip", v4), ("ip6", v6)].iter().filter(|(_, from)| !from.is_empty()) {
-            let (from, ports) = (joined(from, ", "), joined(&rule.ports, ", "));
-            writeln!(text, "    {family} saddr {{ {from} }} {protocol} dport {{ {ports} }} accept comment \"{name}\"")?;
-        }
+        accept(&mut text, name.as_str(), &rule.from, protocol, &rule.ports)?;
+    }
+    for (opening, protocol) in of_directory.iter().flat_map(|opening| [(opening, "tcp"), (opening, "udp")]) {
+        let ports: Vec<_> = opening.ports.iter().filter(|(own, _)| *own == protocol).map(|(_, range)| *range).collect();
+        accept(&mut text, "to the directory", opening.from.as_deref().unwrap_or_default(), protocol, &ports)?;
     }
     Ok(text + "  }\n")
+}
+
+fn accept(text: &mut String, comment: &str, from: &[IpNet], protocol: &str, ports: &[PortRange]) -> Result<()> {
+    let (v4, v6): (Vec<&IpNet>, Vec<_>) = from.iter().partition(|network| network.addr().is_ipv4());
+    for (family, from) in [("ip", v4), ("ip6", v6)].iter().filter(|(_, from)| !from.is_empty() && !ports.is_empty()) {
+        let (from, ports) = (joined(from, ", "), joined(ports, ", "));
+        writeln!(text, "    {family} saddr {{ {from} }} {protocol} dport {{ {ports} }} accept comment \"{comment}\"")?;
+    }
+    Ok(())
 }
 
 fn reaches_controller(Context { host, desired, .. }: &Context) -> Result<()> {

@@ -11,7 +11,7 @@ use std::{net::Ipv4Addr, panic, thread};
 use anyhow::{Result, ensure};
 use muster_proto::{Spec, StepName, spec::Admin, v1::HostKey};
 
-use super::{Step, accounts::admin, firewall::ufw, one_item_if, package_unless_present};
+use super::{Step, accounts::admin, directory::hosted, firewall::ufw, one_item_if, package_unless_present};
 use crate::{
     host::{
         Access, attribute,
@@ -77,13 +77,21 @@ fn plan_admin_keys(plan: &mut Plan) -> Result<()> {
 fn sections(spec: &Spec) -> String {
     let of_admin =
         |admin: &Admin| format!("Match User {}\n  AuthorizedKeysFile {ADMIN_KEYS} .ssh/authorized_keys\n", admin.user);
-    spec.admin.as_ref().map(of_admin).unwrap_or_default() + &trust::sshd_section(spec)
+    // A section overrides the command line, on which EC2 Instance Connect names a program of its own.
+    let lines: String = hosted::sshd_settings(spec).iter().map(|(name, value)| format!("  {name} {value}\n")).collect();
+    let but_admin = spec.admin.as_ref().map(|admin| format!(",!{}", admin.user)).unwrap_or_default();
+    let of_directory = if lines.is_empty() { lines } else { format!("Match User *,!root{but_admin}\n{lines}") };
+    spec.admin.as_ref().map(of_admin).unwrap_or_default() + &of_directory + &trust::sshd_section(spec)
 }
 
-/// The admin's own section hides this setting.
+/// The admin's own section hides these settings.
 fn verify_for_users(context: &Context) -> Result<()> {
-    let Some(setting) = super::accounts::sshd_setting(&context.desired.spec) else { return Ok(()) };
-    Effective::for_login(&context.host, "nobody", Ipv4Addr::LOCALHOST.into())?.verify(&[setting])
+    let spec = &context.desired.spec;
+    let settings = Vec::from_iter(super::accounts::sshd_setting(spec).into_iter().chain(hosted::sshd_settings(spec)));
+    if settings.is_empty() {
+        return Ok(());
+    }
+    Effective::for_login(&context.host, "nobody", Ipv4Addr::LOCALHOST.into())?.verify(&settings)
 }
 
 /// For a file of the inventory's that sshd reads. It may not override what held before.

@@ -8,6 +8,7 @@ mod meter;
 mod shared;
 mod site;
 mod storm;
+mod users;
 
 use std::{env, fmt::Display, time::Duration};
 
@@ -16,13 +17,14 @@ use muster_tests::swarm::{Addresses, Mishap, ride_out};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("site", site::run),
     ("storm", storm::run),
     ("commands", commands::run),
     ("shared", shared::run),
     ("mishaps", mishaps),
     ("dashboard", dashboard::run),
+    ("users", users::run),
 ];
 
 /// `MUSTER_BENCH_SHRINK=10` divides each count by ten, for a quick look.
