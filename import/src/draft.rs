@@ -91,6 +91,15 @@ impl Draft {
         }
     }
 
+    pub fn host_directory(&mut self, domain: &str, servers: &[String]) {
+        self.top["directory"] = json!({"type": "hosted", "domain": domain, "servers": servers});
+        self.note(format!(
+            "directory: launch {} from a Debian or Ubuntu image, to serve the users",
+            servers.join(" and ")
+        ));
+        self.not_carried("the users' passwords; after `apply`, `muster user password NAMES` prints a new one for each");
+    }
+
     pub fn finish(mut self) -> Result<Imported> {
         self.top["version"] = 1.into();
         if self.top.get("controller").is_none() {
@@ -98,7 +107,9 @@ impl Draft {
             self.top["controller"] = json!({"addresses": [self.placeholder("controller.invalid", advice)]});
         }
         self.note("cloud firewall: let every node reach the controller on TCP port 7443");
-        if self.top.get("directory").is_some() {
+        if self.top.pointer("/directory/type").is_some_and(|kind| kind == "hosted") {
+            self.note("cloud firewall: let the controller and every node reach the directory's servers");
+        } else if self.top.get("directory").is_some() {
             self.note("cloud firewall: let the controller reach the directory on port 636, or on 88 and 389");
         }
         if !self.nodes.is_empty() {

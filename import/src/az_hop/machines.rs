@@ -67,7 +67,7 @@ fn read_lustre(config: &Setting<'_>, names: &mut Unique, draft: &mut Draft) -> R
     Ok(())
 }
 
-fn add(name: &str, roles: &[&str], names: &mut Unique, draft: &mut Draft) -> String {
+pub fn add(name: &str, roles: &[&str], names: &mut Unique, draft: &mut Draft) -> String {
     let name = names.claim(&label(name));
     roles.iter().for_each(|role| _ = draft.role(role));
     draft.nodes.push(Node { name: name.clone(), ip: None, entry: Rc::new(json!({"roles": roles})) });

@@ -46,7 +46,7 @@ pub fn import(path: &Path, input: &mut Input, draft: &mut Draft) -> Result<()> {
     machines::read(&config, &mut names, draft)?;
     queues::read(&config, &mut names, draft)?;
     let homes = mounts::read(&config, draft)?;
-    accounts::read(&config, admin, &homes, draft)?;
+    accounts::read(&config, &homes, &mut names, draft)?;
     ports::read(&config, draft)?;
     settings.report_unread(draft, "mounts");
     Ok(())

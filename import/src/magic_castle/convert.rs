@@ -16,7 +16,6 @@ use crate::{
 
 const NFS_CLIENTS: [&str; 3] = ["login", "node", "dtn"];
 const FIRST_GUEST_UID: u32 = 60_001;
-const GUEST_SECRET: &str = "guest_password";
 
 impl Castle {
     fn has(&self, tag: &str) -> bool {
@@ -126,17 +125,25 @@ fn add_reuse(castle: &Castle, draft: &mut Draft) {
     }
 }
 
+/// The nodes that ran FreeIPA serve them.
 fn add_guests(castle: &Castle, draft: &mut Draft) {
+    let has_tag = |node: &&Node| node.entry["roles"].as_array().is_some_and(|roles| roles.contains(&json!("mgmt")));
+    let managers: Vec<_> = draft.nodes.iter().filter(has_tag).take(2).map(|node| node.name.clone()).collect();
+    let servers =
+        if managers.is_empty() { Vec::from_iter(draft.nodes.first().map(|node| node.name.clone())) } else { managers };
+    if servers.is_empty() {
+        return draft.not_carried("`nb_users`, since there is no node to serve the guests");
+    }
+    let of_cluster = || format!("{}.internal", draft.top["cluster"].as_str().unwrap_or_default());
+    let domain = format!("ad.{}", castle.domain.clone().unwrap_or_else(of_cluster));
+    draft.host_directory(&domain, &servers);
+
     let (last, width) = (castle.guests, castle.guests.to_string().len());
     let names = if last == 1 { "user1".to_owned() } else { format!("user[{:0width$}-{last}]", 1) };
-    draft.role("all")["users"][names] = json!({"uid_from": FIRST_GUEST_UID, "password": {"secret": GUEST_SECRET}});
+    draft.top["directory"]["users"][names] = json!({"uid_from": FIRST_GUEST_UID});
+    draft.role("all")["directory"] = json!({"login_groups": ["everyone"]});
     if castle.has("login") {
         draft.role("login")["ssh"]["password_login"] = true.into();
     }
-    if castle.has_guest_password {
-        draft.secret_to_set(GUEST_SECRET, "`guest_passwd`");
-    } else {
-        draft.top["secrets"][GUEST_SECRET] = json!({"generate": "passphrase"});
-    }
-    draft.note(format!("guests are local accounts, numbered from {FIRST_GUEST_UID}; compare who owns existing homes"));
+    draft.note(format!("guests are numbered from {FIRST_GUEST_UID}; compare who owns existing homes"));
 }

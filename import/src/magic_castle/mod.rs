@@ -31,7 +31,6 @@ struct Castle {
     admin: String,
     keys: Vec<String>,
     guests: u32,
-    has_guest_password: bool,
     instances: Vec<Instances>,
 }
 
@@ -70,7 +69,7 @@ pub fn import(path: &Path, input: &mut Input, draft: &mut Draft) -> Result<()> {
 
 /// The settings that have the same names in both files.
 fn read_accounts(settings: &Setting<'_>, draft: &mut Draft) -> Result<Castle> {
-    const MAX_GUESTS: u32 = 1000;
+    const MAX_GUESTS: u32 = 20_000;
     let mut keys = Vec::new();
     for item in settings.get("public_keys").items() {
         let lines = item.text()?.unwrap_or_default().lines().map(str::trim);
@@ -84,18 +83,15 @@ fn read_accounts(settings: &Setting<'_>, draft: &mut Draft) -> Result<Castle> {
     }
     let guests = settings.get("nb_users").number()?.unwrap_or(0);
     if guests > MAX_GUESTS {
-        return Err(settings.get("nb_users").error(format!("is over {MAX_GUESTS}, the most local users of a node")));
+        return Err(settings
+            .get("nb_users")
+            .error(format!("is over {MAX_GUESTS}, the most users of a hosted directory")));
     }
-    let password = settings.get("guest_passwd");
     Ok(Castle {
         name: settings.get("cluster_name").text()?.map(str::to_lowercase),
         admin: settings.get("sudoer_username").text()?.unwrap_or("centos").to_owned(),
         keys,
         guests,
-        // One that could not be evaluated is there all the same.
-        has_guest_password: guests > 0
-            && password.is_listed()
-            && password.take().is_none_or(|it| it.as_str() != Some("")),
         ..Castle::default()
     })
 }

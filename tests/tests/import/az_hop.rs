@@ -74,13 +74,29 @@ fn the_older_form_gets_az_hops_defaults() -> Result<()> {
     let imported = import("az-hop", "config.yml", config)?;
     let (inventory, directory) = (&imported.inventory, &imported.inventory["directory"]);
     assert_eq!([&inventory["cluster"], &inventory["pools"]["hb-v2"]["names"]], ["old-rg", "hb-v2-[1-8]"]);
-    assert_eq!(
-        [&directory["servers"][0], &directory["home"], &directory["account"]["user"]],
-        ["ad.hpc.azure", "/homes/%u", "boss"]
-    );
+    let hosted = json!({
+        "type": "hosted", "domain": "hpc.azure", "servers": ["ad"], "home": "/homes/%u",
+        "groups": {"group-5000": {"gid": 5000}}, "users": {"ann": {"uid": 10001, "group": "group-5000"}},
+    });
+    assert_eq!(*directory, hosted);
     for part in ["set the size of `pools.tiny.names`", "set `networks.compute`", "the mount /homes", "no jumpbox"] {
         assert_has(&imported.notes, part);
     }
+    Ok(())
+}
+
+#[test]
+fn az_hops_own_domain_becomes_a_hosted_one_with_the_same_ids() -> Result<()> {
+    let config = sample("az-hop/config.yml")?.replace("use_existing_dc: true", "use_existing_dc: false");
+    let imported = import("az-hop", "config.yml", format!("{config}ad: {{high_availability: true}}\n"))?;
+    let (inventory, directory) = (&imported.inventory, &imported.inventory["directory"]);
+    assert_eq!([&directory["type"], &directory["domain"]], ["hosted", "tidal.example.org"]);
+    assert_eq!(directory["servers"], json!(["ad", "ad2"]));
+    assert_eq!(directory["groups"]["domain_users"], json!({"gid": 5000}));
+    let user = json!({"uid": 10001, "group": "domain_users", "groups": ["tidal-admins", "tidal-sudo"]});
+    assert_eq!(directory["users"]["opsuser"], user);
+    assert_eq!(inventory["roles"]["member"]["directory"]["sudo_groups"], json!(["tidal-sudo"]));
+    assert_has(&imported.notes, "launch ad and ad2 from a Debian or Ubuntu image");
     Ok(())
 }
 

@@ -22,8 +22,10 @@ fn the_sample_gives_its_right_result() -> Result<()> {
     for role in ["login", "node"] {
         assert_eq!(roles[role]["mounts"], json!({"/home": nfs("home"), "/project": nfs("project")}));
     }
-    assert_eq!(roles["all"]["users"]["user[01-12]"]["password"], json!({"secret": "guest_password"}));
-    assert_eq!(inventory["secrets"], json!({"guest_password": {"generate": "passphrase"}}));
+    assert_eq!([&inventory["directory"]["type"], &inventory["directory"]["servers"][0]], ["hosted", "mgmt1"]);
+    assert_eq!(inventory["directory"]["users"], json!({"user[01-12]": {"uid_from": 60001}}));
+    assert_eq!(roles["all"]["directory"], json!({"login_groups": ["everyone"]}));
+    assert_has(&imported.notes, "launch mgmt1 from a Debian or Ubuntu image");
     for part in ["~/.ssh/id_ed25519.pub cannot be read", "`instances.spare`, whose `count` is 0", "`instances.*.type`"]
     {
         assert_has(&imported.notes, part);
@@ -59,7 +61,8 @@ fn variables_locals_and_files_are_evaluated() -> Result<()> {
     assert_eq!([&inventory["cluster"], &inventory["cloud"]], ["east-a", "aws"]);
     assert_eq!(inventory["nodes"], json!({"a[1001-1006]": {"roles": ["node", "big"], "prefix": "a100"}}));
     assert_eq!(inventory["admin"], json!({"user": "centos", "ssh_keys": [KEY]}));
-    assert_eq!(inventory["secrets"], json!({"guest_password": {}}));
+    assert_eq!(inventory["directory"]["users"], json!({"user[1-3]": {"uid_from": 60001}}));
+    assert_has(&imported.notes, "`guest_passwd`");
     for part in
         ["`module.dns`", "`hieradata`", "unsupported image: CentOS-7", "not an SSH public key in `public_keys[1]`"]
     {
