@@ -1,7 +1,7 @@
 //! What happens on one controller reaches the nodes and the operators of another.
 
 use anyhow::Result;
-use muster_proto::v1::{AgentProgram, Report, StepReport, StepState};
+use muster_proto::v1::{AgentProgram, Report, StepReport, StepState, agent_message};
 use muster_tests::{
     command::Run,
     sandbox::{Fleet, RawNode, assert_has, block_on, until},
@@ -146,7 +146,8 @@ fn the_leader_offers_a_new_agent_to_a_node_of_another_controller() -> Result<()>
         node.enrol().await?;
         let mut session = node.open().await?;
         let agent = AgentProgram { architecture: "x86_64".into(), sha256: "old".into(), ..AgentProgram::default() };
-        session.report(Report { agent: Some(agent), ..done("hostname", "") }).await?;
+        // `report` would pass over the updates that come before its answer.
+        session.send(agent_message::Body::Report(Report { agent: Some(agent), ..done("hostname", "") }))?;
         while session.update().await?.agent_offer.is_none() {}
         until("both say so", || {
             let trying = |index| anyhow::Ok(fleet.json(index, "status")?["agent_upgrade"]["trying"] == "n1");
