@@ -16,7 +16,10 @@ use crate::{
         NodeKey,
         operators::{Operator, Role},
     },
-    model::{Baseline, GenerationRow, HostKeyRow, Move, NodeRow, Reason, RefusalRow, RolloutRow, Turn},
+    model::{
+        AccountRow, Baseline, DirectoryRow, Domain, GenerationRow, HostKeyRow, Move, NodeRow, Reason, RefusalRow,
+        RolloutRow, Turn,
+    },
 };
 
 fn name(text: &str) -> NodeName {
@@ -74,6 +77,7 @@ async fn each_case(store: &Store) -> Result<()> {
     write(store, |db| Box::pin(generations_and_waves(db))).await?;
     write(store, |db| Box::pin(names_and_reports(db))).await?;
     write(store, |db| Box::pin(keys_and_secrets(db))).await?;
+    write(store, |db| Box::pin(hosted_directory(db))).await?;
     write(store, |db| Box::pin(refusals_push_out_only_each_other_and_no_id_comes_back(db))).await?;
     a_failed_write_undoes_itself_alone(store).await
 }
@@ -188,6 +192,22 @@ async fn keys_and_secrets(db: &mut Transaction) -> Result<()> {
         .await?;
     let ada = db.operator("ada").await?.unwrap();
     assert_eq!((ada.role, ada.key, ada.elevation, db.operators().await?.len()), (role, key, elevation, 1));
+    Ok(())
+}
+
+async fn hosted_directory(db: &mut Transaction) -> Result<()> {
+    let (holders, outdated) = ([name("n1")].into(), [name("p9")].into());
+    let domain = Domain { name: "lab.example".into(), founding: "first".into(), holders, outdated };
+    db.put_domain(&domain).await?;
+    let ada =
+        AccountRow { is_group: false, id: 2_000_000_001, is_locked: true, lock_serial: 1 << 40, password_serial: 2 };
+    for ada in [AccountRow::default(), ada] {
+        let (before, accounts) = (db.directory().await?, [("ada".parse()?, ada)].into());
+        let after = DirectoryRow { founding: "first".into(), serial: ada.lock_serial, last_id: ada.id, accounts };
+        db.put_directory_accounts(&before, &after).await?;
+        assert_eq!(db.directory().await?, after);
+    }
+    assert_eq!(db.domain().await?, domain);
     Ok(())
 }
 
