@@ -46,6 +46,8 @@ pub struct KnownDirectory {
 }
 
 impl HostedDirectory {
+    pub const MAX_USERS: usize = 20_000;
+
     pub fn is_server(&self, node: &str) -> bool {
         self.servers.iter().any(|server| server.node.as_str() == node)
     }

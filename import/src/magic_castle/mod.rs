@@ -69,7 +69,7 @@ pub fn import(path: &Path, input: &mut Input, draft: &mut Draft) -> Result<()> {
 
 /// The settings that have the same names in both files.
 fn read_accounts(settings: &Setting<'_>, draft: &mut Draft) -> Result<Castle> {
-    const MAX_GUESTS: u32 = 20_000;
+    const MAX_GUESTS: u32 = muster_inventory::HostedDirectory::MAX_USERS as u32;
     let mut keys = Vec::new();
     for item in settings.get("public_keys").items() {
         let lines = item.text()?.unwrap_or_default().lines().map(str::trim);

@@ -37,7 +37,6 @@ pub const USER: Keys = Keys {
 
 /// With more, Samba no longer connects each server to each other one.
 const MAX_SERVERS: usize = 3;
-const MAX_USERS: usize = 20_000;
 /// Distributions give the ids below it to their own accounts, and not alike on every machine.
 const MIN_ID: u32 = 1000;
 /// Those that Active Directory has from the start.
@@ -133,8 +132,8 @@ fn read_set(
     hosted: &mut HostedDirectory,
 ) -> Option<()> {
     let names = nodeset::expand(set).map_err(|why| r.report(at, why)).ok()?;
-    if names.len() + hosted.users.len() > MAX_USERS {
-        return r.fail(at, format!("a hosted directory can have at most {MAX_USERS} users"));
+    if names.len() + hosted.users.len() > HostedDirectory::MAX_USERS {
+        return r.fail(at, format!("a hosted directory can have at most {} users", HostedDirectory::MAX_USERS));
     }
     let user = r.fields(yaml, &USER)?;
     let read_group = |yaml: &Yaml| {
