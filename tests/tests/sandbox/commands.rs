@@ -99,12 +99,21 @@ fn the_json_of_status_spec_and_facts_is_the_same_with_and_without_a_daemon() -> 
         "vars: {a: 1}\nnodes: {gpu01: {roles: [compute], ip: 127.0.0.1}}\nroles: {compute: {files: {/f: {content: x}}}}",
     )?;
     let daemon = cluster.serve()?;
-    cluster.machine("gpu01")?.converge()?;
+    let agent = cluster.machine("gpu01")?.start()?;
+    cluster.wait("gpu01")?;
+    // It leaves in a later second than that of its last report.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    drop(agent);
     cluster.until("gpu01", "online", false)?;
     let read = || anyhow::Ok([cluster.nodes()?.remove(0), cluster.json("spec gpu01")?, cluster.json("facts gpu01")?]);
     let served = read()?;
     drop(daemon);
-    assert_eq!(read()?, served);
+    let mut stored = read()?;
+    // Only the daemon saw the stream end. Without it, the node was last heard when it reported.
+    assert_eq!(stored[0]["last_seen_at"], cluster.node("gpu01")?["reported_at"]);
+    assert!(stored[0]["last_seen_at"].as_str() < served[0]["last_seen_at"].as_str());
+    stored[0]["last_seen_at"] = served[0]["last_seen_at"].clone();
+    assert_eq!(stored, served);
 
     let [node, spec, facts] = served;
     let expected = json!({"name": "gpu01", "roles": ["compute"], "ip": "127.0.0.1", "state": "ready", "online": false, "sandbox": true, "generation": 1});
