@@ -4,12 +4,17 @@
 const PRINTED_MESSAGES: &str = "Facts Os Disk Interface MountedFilesystem Gpu InfinibandPort Cloud StepReport \
     ApplyReply Exposure ClusterStatus NodeStatus PoolStatus NodeDetail SecretList SecretInfo Outcome \
     Rollout History Generation PlanReply PlanGroup Difference Origin AgentRollout AgentProgram AgentOffer \
-    RootCause Span Event Checkup Finding Log LogLine OperatorList OperatorInfo UserList UserInfo LockedUsers";
+    RootCause Span Event Checkup Finding Log LogLine OperatorList OperatorInfo UserList UserInfo LockedUsers \
+    NodeHold MaintenanceReport Maintenance MaintenanceReply Drift RepairGroup DueGroup CommandOutput";
 
-const PRINTED_FIELDS: [(&str, &str); 5] = [
+const PRINTED_FIELDS: [(&str, &str); 9] = [
     ("Span.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
     ("StepReport.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
     ("NodeStatus.state", r#"#[serde(serialize_with = "crate::report::node_state_word")]"#),
+    ("MaintenanceReport.stage", r#"#[serde(serialize_with = "crate::operations::stage_word")]"#),
+    ("CommandOutput.outcome", r#"#[serde(serialize_with = "crate::operations::outcome_word")]"#),
+    ("MaintenanceReport.boot_id", "#[serde(skip)]"),
+    ("MaintenanceReport.attempt", "#[serde(skip)]"),
     ("ClusterStatus.version", "#[serde(skip)]"),
     ("NodeDetail.status", "#[serde(flatten)]"),
 ];

@@ -7,6 +7,7 @@ use muster_proto::{
     AbsolutePath, NodeName, Spec, StepName,
     parts::Parts,
     v1::{Assignment, Roster, Update, Wait},
+    without_secrets,
 };
 
 use crate::engine::Key;
@@ -44,19 +45,11 @@ impl Desired {
         Ok(self.update.roster.as_ref().map(Roster::entries).transpose()?.unwrap_or_default())
     }
 
-    /// Puts each secret's name in place of its value, and of each long line of a value.
+    /// Takes the node's secrets and private host keys out of a program's words.
     pub fn redact(&self, text: &str) -> String {
-        const TELLING_LINE: usize = 8;
-        let mut pieces = Vec::new();
-        for (name, value) in &self.assignment().secrets {
-            let value = String::from_utf8_lossy(value);
-            let lines = value.lines().map(str::trim).filter(|line| line.len() >= TELLING_LINE);
-            pieces.extend(
-                lines.chain([value.trim()]).filter(|piece| !piece.is_empty()).map(|piece| (piece.to_owned(), name)),
-            );
-        }
-        pieces.sort_by_key(|(piece, _)| std::cmp::Reverse(piece.len()));
-        pieces.iter().fold(text.to_owned(), |text, (piece, name)| text.replace(piece, &format!("<secret {name}>")))
+        let Assignment { secrets, host_keys, .. } = self.assignment();
+        let secrets = secrets.iter().map(|(name, value)| (name.as_str(), value.as_slice()));
+        without_secrets(text, secrets.chain(host_keys.iter().map(|key| ("host key", key.private_key.as_bytes()))))
     }
 
     /// What the controller says the item must wait for.
@@ -68,9 +61,14 @@ impl Desired {
     pub fn asks_the_same(&self, earlier: &Self) -> impl Fn(&Key) -> bool {
         let same_assignment = self.update.assignment == earlier.update.assignment;
         let same_roster = self.update.roster == earlier.update.roster;
-        // A directory's servers open ports to each other's addresses.
-        let reads_roster = |step| step == StepName::Hosts || step == StepName::Firewall && self.spec.samba.is_some();
-        move |key| same_assignment && (same_roster || !reads_roster(key.step)) && self.wait(key) == earlier.wait(key)
+        move |key| {
+            same_assignment && (same_roster || !self.reads_roster(key.step)) && self.wait(key) == earlier.wait(key)
+        }
+    }
+
+    /// A directory's servers open ports to each other's addresses.
+    pub fn reads_roster(&self, step: StepName) -> bool {
+        step == StepName::Hosts || step == StepName::Firewall && self.spec.samba.is_some()
     }
 }
 

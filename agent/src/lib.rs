@@ -14,6 +14,7 @@ mod host;
 mod installation;
 pub mod link;
 mod log;
+mod maintenance;
 mod plan;
 mod report;
 mod settings;

@@ -13,6 +13,9 @@ const MAX_DETAIL_CHARS: usize = 1000;
 /// Drops the least telling lines first, so that the report's verdict stays the same.
 pub fn bounded_report(mut report: Report) -> Report {
     report.error = plain_text(&report.error, MAX_DETAIL_CHARS);
+    for repair in &mut report.repairs {
+        repair.item = plain_text(&repair.item, MAX_DETAIL_CHARS);
+    }
     for step in &mut report.steps {
         step.detail = plain_text(&step.detail, MAX_DETAIL_CHARS);
     }

@@ -98,6 +98,7 @@ impl Sandbox {
             failed_trials: Arc::default(),
             contact: watch::channel(None).1,
             cancellation: Default::default(),
+            on_hold: false,
         })
     }
 

@@ -18,7 +18,7 @@ export class OverviewPage {
   found = make("div", "found");
   foundCard = card("Found", "wide", this.found);
   notices = make("div", "");
-  noticesCard = card("Rollouts and pools", "wide", this.notices);
+  noticesCard = card("Waves and pools", "wide", this.notices);
   causes = make("div", "causes");
   boot = make("div", "boot");
   /** The count that is picked out, if any. */

@@ -52,6 +52,7 @@ roles:
 
   head:
     packages: {slurmctld: present}
+    drain: {alone: true}
     services:
       slurmctld: {restart_on: [/etc/slurm/slurm.conf], after: [services.munge]}
     exports:
@@ -81,6 +82,10 @@ roles:
         "*": {memlock: unlimited}
     checks:
       home: {run: [stat, /home/.]}
+    files:
+      /usr/local/sbin/slurm-drain: {source: slurm-drain, mode: "0755"}
+    # `muster patch` and `muster reboot` wait for the node's jobs.
+    drain: {run: [slurm-drain, drain], undo: [slurm-drain, undo], timeout: 2d}
     services:
       # No job lands on a node before its users and their homes are there.
       slurmd: {restart_on: [/etc/slurm/slurm.conf], after: ready}

@@ -45,11 +45,11 @@ groups:
           summary: A pool has fewer ready members than its `min`.
 
       - alert: MusterChangeHalted
-        expr: muster_rollout_halted + muster_agent_upgrade_halted + muster_paused > 0
+        expr: muster_rollout_halted + muster_maintenance_halted + muster_agent_upgrade_halted + muster_paused > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A rollout or an agent upgrade has halted, or the controller is paused. Run `muster status`.
+          summary: Waves have halted, or the controller is paused. Run `muster status`.
 
       - alert: MusterRefusals
         expr: sum by (job, instance) (increase(muster_events_total{kind=~"refusal|denial"}[15m])) > 10

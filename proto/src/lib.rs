@@ -34,6 +34,7 @@ pub mod in_base64;
 mod mode;
 mod names;
 pub mod nodeset;
+mod operations;
 pub mod parts;
 mod redacted;
 mod report;
@@ -52,12 +53,13 @@ pub use names::{
     AbsolutePath, AccountName, ComputerName, DnsName, Invalid, Label, Line, LocalName, ModuleName, NodeName,
     PackageName, SecretName, Sha256, SysctlName, UnitName,
 };
+pub use operations::{MAX_OUTPUT_BYTES, MOST_REPAIRS};
 pub use redacted::Secret;
 pub use report::Progress;
 pub use roster::split_number;
 pub use spec::{Spec, StepName};
 pub use sync::lock;
-pub use text::plain_text;
+pub use text::{plain_lines, plain_text, without_secrets};
 
 /// The messages and services of the `.proto` files.
 #[allow(clippy::large_enum_variant, reason = "generated, and a message is built only to be sent")]

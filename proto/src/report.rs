@@ -14,6 +14,11 @@ impl StepState {
         matches!(self, Self::Ok | Self::Skipped)
     }
 
+    /// It has no outcome yet.
+    pub fn is_unjudged(self) -> bool {
+        matches!(self, Self::Pending | Self::Running)
+    }
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Pending => "pending",

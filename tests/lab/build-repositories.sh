@@ -2,13 +2,13 @@
 # usage: build-repositories.sh DIR
 # Builds signed repositories DIR/site/{apt,dnf}, their key DIR/key.asc, and DIR/other-key.asc, which signs nothing.
 # The packages are listed at the end. Each holds the file /usr/share/NAME-version. apt also has an upgrade for a package
-# of the guest's, if the suite is `updates/`.
+# of the guest's, if the suite is `updates/`. In `patches/`, that upgrade brings what passes for a kernel.
 set -euo pipefail
 
 dir=$1
 work=$dir/repository-work
 export GNUPGHOME=$work/gnupg
-mkdir -p "$GNUPGHOME" "$dir"/site/{apt/{stable,updates},dnf}
+mkdir -p "$GNUPGHOME" "$dir"/site/{apt/{stable,updates,patches},dnf}
 chmod 700 "$GNUPGHOME"
 trap 'gpgconf --kill gpg-agent' EXIT
 
@@ -74,9 +74,10 @@ deb stable no-sshd 1.0 'Conflicts: openssh-server'
 holds=/usr/bin/muster-agent deb stable own-agent 1.0
 postinst='exit 7' deb stable broken 1.0
 deb updates zstd 99.0
+holds=/boot/vmlinuz-99 deb patches zstd 99.1
 
 cd "$dir/site/apt"
-for suite in stable updates; do
+for suite in stable updates patches; do
   apt-ftparchive packages $suite >$suite/Packages
   apt-ftparchive release $suite | gpg --local-user '<key@lab.test>' --clearsign >"$work/InRelease"
   mv "$work/InRelease" $suite/

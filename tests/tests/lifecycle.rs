@@ -29,6 +29,7 @@ fn the_controller_moves_to_the_bastion_and_a_node_is_rebuilt() -> Result<()> {
         stage("the old copy refuses writes and names the controller", || old_copy_is_frozen(lab))?;
         stage("only root and metadata_users reach the metadata service's HTTP port", || metadata_is_guarded(lab))?;
         stage("new host keys cause no warning", || rotate_host_keys(lab))?;
+        stage("the controller reboots its own node last", || reboot_all(lab))?;
         stage("a rebuilt node has the same host key", || rebuild(lab))
     })
 }
@@ -55,7 +56,7 @@ roles:
 }
 
 fn remote(lab: &Lab, arguments: &[&str]) -> Result<String> {
-    lab.controller().command(arguments)?.args(["--controller", "ssh://bastion1"]).stdin(Stdio::null()).text()
+    lab.controller().command(&["--controller", "ssh://bastion1"])?.args(arguments).stdin(Stdio::null()).text()
 }
 
 fn wait_until_ready(lab: &Lab) -> Result<()> {
@@ -103,6 +104,17 @@ fn deploy_again(lab: &Lab) -> Result<()> {
 
     let logged = "journalctl --unit muster MUSTER_KIND=secret-read MUSTER_SUBJECT=token | grep secret-read";
     lab.container(&BASTION).on_port(BASTION_SSH_PORT).wait_until("the journal has the read, by its fields", logged)?;
+    Ok(())
+}
+
+fn reboot_all(lab: &Lab) -> Result<()> {
+    let machines = [lab.container(&BASTION).on_port(BASTION_SSH_PORT), lab.container(&NODE)];
+    remote(lab, &["run", "@all", "--", "touch", "/run/old-boot"])?;
+    let said = remote(lab, &["reboot", "@all", "--batch", "100%", "--settle", "0"])?;
+    ensure!(said == "Every wave is done.\n", "{said}");
+    machines.iter().try_for_each(|machine| machine.sudo("test ! -e /run/old-boot").map(drop))?;
+    let events = remote(lab, &["events", "--kind", "rollout"])?;
+    ensure!(events.contains("wave 2 begins: bastion1"), "{events}");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The running agent: one loop that joins the link, the steps and the stored state.
 
+mod commands;
 mod reporter;
 mod upgrader;
 mod worker;
@@ -14,7 +15,7 @@ use anyhow::Result;
 use muster_proto::{
     Bootstrap, Progress, StepName,
     parts::Parts,
-    v1::{AgentOffer, Report, Update},
+    v1::{AgentOffer, CommandRequest, CommandResult, NodeHold, Orders, Report, Update},
 };
 use tokio::{
     runtime::Handle,
@@ -23,20 +24,28 @@ use tokio::{
     time::{sleep, sleep_until},
 };
 
-use self::{reporter::Reporter, upgrader::Upgrader, worker::Worker};
+use self::{
+    commands::{Commands, Reaction},
+    reporter::Reporter,
+    upgrader::Upgrader,
+    worker::Worker,
+};
 use crate::{
     backoff,
     desired::Desired,
     host::Host,
     link::{Event, Identity, Link, Received, Trouble},
+    maintenance::{Job, Maintenance, Surroundings},
     plan::Contact,
     report::bounded_report,
-    state::{Status, Store},
+    state::{self, Status, Store},
     steps, upgrade,
 };
 
 /// For a state file that cannot be read or written.
 const STATE_RETRY: Duration = Duration::from_secs(5);
+/// How long a daemon that starts waits to hear whether it is held, before it follows its stored spec.
+const FIRST_WORD: Duration = Duration::from_secs(3);
 
 pub struct Options {
     /// With a timeout, the agent converges once and ends.
@@ -48,6 +57,8 @@ pub struct Options {
 pub enum Ending {
     Ready,
     Failed,
+    /// Changes are due, and the node is held.
+    Held(NodeHold),
     Refused(Trouble),
     TimedOut,
     Signalled,
@@ -55,6 +66,8 @@ pub enum Ending {
     Upgrade(AgentOffer),
     /// The agent has changed its own package, and systemd is to start whatever is now installed.
     PackageChanged,
+    /// Only a sandbox's agent ends by itself for a reboot.
+    Rebooted,
 }
 
 pub struct Summary {
@@ -68,7 +81,12 @@ struct Agent {
     worker: Worker,
     reporter: Reporter,
     upgrader: Upgrader,
+    commands: Commands,
+    maintenance: Maintenance,
+    /// It has the node's hold too.
     received: watch::Sender<Received>,
+    /// Why the hold, or its end, could not be stored.
+    hold_error: String,
     once: bool,
     /// The stored spec, until the agent starts on it.
     dormant: Option<Arc<Desired>>,
@@ -106,12 +124,15 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
         }
         return Ok(Summary { ending: Ending::Signalled, status: reporter.stop(), changes: 0 });
     };
+    let is_sandbox = host.is_sandbox();
     let (mut agent, mut events) = Agent::start(host, store, settings, identity, reporter, options.once.is_some())?;
     let mut timeout = std::pin::pin!(sleep(options.once.unwrap_or_default()));
+    let mut first_word = std::pin::pin!(sleep(FIRST_WORD));
     let mut next_recheck = Instant::now() + backoff::about(options.recheck);
 
     let ending = loop {
         agent.worker.start_jobs();
+        agent.advance_maintenance();
         let idle = agent.worker.is_idle();
         if idle || agent.reporter.is_due() {
             agent.publish().await;
@@ -119,14 +140,21 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
         if let Some(ending) = agent.verdict().filter(|_| agent.once && idle) {
             break ending;
         }
+        if idle && agent.reporter.confirmed().is_some() {
+            agent.commands.finish_rechecks().into_iter().for_each(|result| agent.answer(result));
+        }
+        if is_sandbox && agent.maintenance.is_rebooting {
+            break Ending::Rebooted;
+        }
+        let may_end = idle && !agent.commands.is_busy() && !agent.maintenance.is_busy();
         // Before an offer, which the new package may have made needless.
-        if idle && agent.upgrader.take_restart_request() {
+        if may_end && agent.upgrader.take_restart_request() {
             break Ending::PackageChanged;
         }
-        if let Some(offer) = agent.upgrader.fetched().filter(|_| idle) {
+        if let Some(offer) = agent.upgrader.fetched().filter(|_| may_end && agent.hold().is_none()) {
             break Ending::Upgrade(offer.clone());
         }
-        let has_bad_state = agent.unsaved.is_some() || agent.worker.ledger().is_err();
+        let has_bad_state = agent.unsaved.is_some() || !agent.hold_error.is_empty() || agent.worker.ledger().is_err();
         let state_retry = has_bad_state.then(|| Instant::now() + STATE_RETRY);
         let wake = [agent.worker.next_wake(), agent.reporter.next_wake(), state_retry]
             .into_iter()
@@ -143,7 +171,21 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
             },
             changed = agent.worker.next() => agent.reporter.facts_may_differ |= changed,
             () = agent.upgrader.finish_download() => {}
+            result = agent.commands.next() => {
+                agent.answer(result);
+                agent.reporter.facts_may_differ = true;
+            }
+            job = agent.maintenance.next() => {
+                if job == Job::Patch {
+                    agent.worker.start_afresh();
+                    agent.reporter.facts_may_differ = true;
+                }
+            }
+            () = &mut first_word, if !agent.once && agent.dormant.is_some() => agent.follow_stored(),
             () = sleep_until(wake.into()) => {
+                if !agent.hold_error.is_empty() {
+                    agent.save_hold();
+                }
                 agent.save();
                 agent.worker.retry_ledger();
             }
@@ -185,15 +227,18 @@ impl Agent {
                 (None, error)
             }
         };
-        let received = dormant.as_ref().map(holdings_of).unwrap_or_default();
+        let hold = store.hold();
+        let received = Received { hold: hold.clone(), ..dormant.as_ref().map(holdings_of).unwrap_or_default() };
         let parts = dormant.as_ref().map(|desired| desired.parts.clone()).unwrap_or_default();
 
         let (received, held) = watch::channel(received);
         let (sender, events) = mpsc::unbounded_channel();
-        let worker = Worker::new(host.clone(), once, reporter.started);
+        let worker = Worker::new(host.clone(), once, hold.is_some(), reporter.started);
         if let Ok(ledger) = worker.ledger()
             && dormant.is_none()
             && !host.is_sandbox()
+            // A machine that was adopted has no token in its metadata, and may be held for a dry run.
+            && !host.exists(state::EARLIER_HOST_KEYS)
         {
             // Commands cannot be run from the runtime's own thread.
             let guarded = thread::scope(|scope| scope.spawn(|| steps::guard_before_enrolment(&host, ledger)).join());
@@ -202,6 +247,8 @@ impl Agent {
             }
         }
         let upgrader = Upgrader::new(&host, &store, once);
+        let credentials = vec![("token", settings.token.clone()), ("node key", identity.key_text().clone())];
+        let (commands, maintenance) = (Commands::new(host.clone(), credentials), Maintenance::new(&host, &store));
         let saver = store.clone();
         let save = Arc::new(move |identity: &_| saver.save_identity(identity));
         tokio::spawn(
@@ -221,11 +268,21 @@ impl Agent {
         );
 
         let dormant = dormant.map(Arc::new);
-        let mut agent = Self { store, worker, reporter, upgrader, received, once, dormant, error, unsaved: None };
-        // A single run first gives the controller its chance, so as not to apply a spec that is about to be replaced.
-        if !once {
-            agent.follow_stored();
-        }
+        let (hold_error, unsaved) = Default::default();
+        let agent = Self {
+            store,
+            worker,
+            reporter,
+            upgrader,
+            commands,
+            maintenance,
+            received,
+            hold_error,
+            once,
+            dormant,
+            error,
+            unsaved,
+        };
         Ok((agent, events))
     }
 
@@ -246,11 +303,19 @@ impl Agent {
                     time_ms: welcome.time_ms,
                     at,
                 }));
+                if let Some(orders) = welcome.orders {
+                    self.obey(orders);
+                }
                 if welcome.paused {
                     self.reporter.hear(true);
+                }
+                // A single run waits for its update, so as not to apply a spec that is about to be replaced.
+                if welcome.paused || !self.once {
                     self.follow_stored();
                 }
             }
+            Event::Orders(orders) => self.obey(*orders),
+            Event::Command(request) => self.hear_command(*request),
             Event::Update(update, parts) => {
                 self.reporter.hear(false);
                 self.upgrader.consider(update.agent_offer.as_ref());
@@ -267,6 +332,51 @@ impl Agent {
         }
     }
 
+    fn hold(&self) -> Option<NodeHold> {
+        self.received.borrow().hold.clone()
+    }
+
+    fn obey(&mut self, Orders { hold, maintenance }: Orders) {
+        self.maintenance.hear(maintenance);
+        if hold != self.hold() {
+            tracing::info!("{}", hold.as_ref().map_or("no longer held".into(), ToString::to_string));
+            self.received.send_modify(|received| received.hold = hold.clone());
+            self.save_hold();
+            self.worker.set_hold(hold.is_some());
+        }
+    }
+
+    fn save_hold(&mut self) {
+        let saved = self.store.save_hold(self.hold().as_ref());
+        self.hold_error = saved.err().map(|error| format!("store the hold: {error:#}")).unwrap_or_default();
+    }
+
+    fn hear_command(&mut self, request: CommandRequest) {
+        match self.commands.hear(request, self.worker.desired().or(self.dormant.clone())) {
+            Reaction::Nothing => {}
+            Reaction::Answer(result) => self.answer(result),
+            Reaction::Recheck => self.recheck(),
+        }
+    }
+
+    /// If it is lost, the controller asks again.
+    fn answer(&self, result: CommandResult) {
+        if let Some(session) = self.reporter.session() {
+            session.send_command_result(result);
+        }
+    }
+
+    fn advance_maintenance(&mut self) {
+        if !self.once && self.maintenance.is_under_way() {
+            self.maintenance.advance(Surroundings {
+                desired: self.worker.desired(),
+                is_held: self.hold().is_some(),
+                is_ready: self.report().progress() == Progress::Ready,
+                is_changing: self.worker.is_changing(),
+            });
+        }
+    }
+
     fn accept(&mut self, update: Update, parts: Parts) {
         let held = self.received.borrow().update.generation;
         if update.generation < held {
@@ -275,7 +385,7 @@ impl Agent {
         let generation = update.generation;
         match Desired::new(update, parts).map(Arc::new) {
             Ok(desired) => {
-                self.received.send_replace(holdings_of(&desired));
+                self.received.send_replace(Received { hold: self.hold(), ..holdings_of(&desired) });
                 (self.dormant, self.unsaved) = (None, Some(desired.clone()));
                 self.save();
                 self.worker.follow(desired);
@@ -310,23 +420,32 @@ impl Agent {
         self.reporter.facts_may_differ = true;
     }
 
+    fn report(&self) -> Report {
+        let own_error = if self.error.is_empty() { &self.hold_error } else { &self.error };
+        let error = self.worker.ledger().err().unwrap_or(own_error).to_owned();
+        let (agent, maintenance, report) =
+            (self.upgrader.program.clone(), self.maintenance.report(), self.worker.report());
+        Report { error, agent, maintenance, on_hold: report.on_hold && !self.maintenance.is_busy(), ..report }
+    }
+
     async fn publish(&mut self) {
-        let error = self.worker.ledger().err().unwrap_or(&self.error).to_owned();
-        let agent = self.upgrader.program.clone();
-        let report = bounded_report(Report { error, agent, ..self.worker.report() });
+        self.worker.remember();
+        let report = bounded_report(self.report());
         self.reporter.publish(self.worker.node_name(), report).await;
     }
 
     /// The end of a single run, once the controller has its report.
     fn verdict(&self) -> Option<Ending> {
-        match self.reporter.confirmed()?.progress() {
+        let report = self.reporter.confirmed()?;
+        let has_looked = report.steps.iter().all(|step| step.due || !step.state().is_unjudged());
+        match report.progress() {
             Progress::Ready => Some(Ending::Ready),
             Progress::Failed => Some(Ending::Failed),
-            Progress::Converging => None,
+            Progress::Converging => self.hold().filter(|_| has_looked && !report.steps.is_empty()).map(Ending::Held),
         }
     }
 }
 
 fn holdings_of(desired: &Desired) -> Received {
-    Received { update: desired.update.clone(), controllers: desired.spec.controllers.clone() }
+    Received { update: desired.update.clone(), controllers: desired.spec.controllers.clone(), hold: None }
 }

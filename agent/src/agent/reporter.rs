@@ -119,6 +119,10 @@ impl Reporter {
         self.save(Status::new(&self.name, &Report { error, ..Report::default() }, "", &self.boot_id));
     }
 
+    pub fn session(&self) -> Option<&Session> {
+        self.conversation.as_ref().map(|said| &said.session)
+    }
+
     /// The latest report, if the controller has stored it.
     pub fn confirmed(&self) -> Option<&Report> {
         self.conversation.as_ref().filter(|said| said.stored >= said.sequence)?.report.as_ref()

@@ -40,12 +40,15 @@ pub struct Worker {
     contact: watch::Sender<Option<Contact>>,
     sender: mpsc::UnboundedSender<Finished>,
     finished: mpsc::UnboundedReceiver<Finished>,
+    on_hold: bool,
+    /// A job has ended since the last [`Self::remember`] that found none running.
+    is_unsettled: bool,
     /// Made since the agent started.
     pub changes: u32,
 }
 
 impl Worker {
-    pub fn new(host: Host, once: bool, started: Instant) -> Self {
+    pub fn new(host: Host, once: bool, on_hold: bool, started: Instant) -> Self {
         let (sender, finished) = mpsc::unbounded_channel();
         let (engine, contact) = (Engine::new(once).counting_from(started), watch::Sender::new(None));
         Self {
@@ -59,6 +62,8 @@ impl Worker {
             contact,
             sender,
             finished,
+            on_hold,
+            is_unsettled: false,
             changes: 0,
         }
     }
@@ -91,6 +96,7 @@ impl Worker {
             failed_trials: self.failed_trials.clone(),
             contact,
             cancellation: Default::default(),
+            on_hold: self.on_hold,
         };
         let earlier = self.context.replace(context.into());
         self.rebuild();
@@ -107,6 +113,39 @@ impl Worker {
                 self.engine.retry_now();
             }
         }
+    }
+
+    pub fn set_hold(&mut self, on_hold: bool) {
+        if std::mem::replace(&mut self.on_hold, on_hold) != on_hold {
+            self.context = self.context.as_deref().map(|context| Context { on_hold, ..context.clone() }.into());
+            self.start_afresh();
+        }
+    }
+
+    /// Forgets what was known of every item.
+    pub fn start_afresh(&mut self) {
+        self.failed_trials.forget();
+        self.rebuild();
+        self.engine.invalidate(|_| true);
+    }
+
+    /// Stores how the machine now stands, so that what changes from here on shows as drift.
+    pub fn remember(&mut self) {
+        let Some(context) = &self.context else { return };
+        // Until all rest, one item may still undo another's work, as a package does that replaces a time daemon.
+        if self.engine.is_idle() && std::mem::take(&mut self.is_unsettled) {
+            let boot_id = self.host.boot_id();
+            let basis = |key, is_right: bool| is_right.then(|| steps::basis_in_boot(context, key, &boot_id)).flatten();
+            let items = self.engine.verdicts().map(|(key, is_right)| (key.to_string(), basis(key, is_right)));
+            context.ledger.drift.settle(items);
+        }
+        if let Err(error) = context.ledger.drift.save() {
+            tracing::debug!("{error:#}");
+        }
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.engine.is_changing()
     }
 
     fn rebuild(&mut self) {
@@ -179,7 +218,7 @@ impl Worker {
 
     fn finish(&mut self, (step, items, result): Finished) -> bool {
         let changes = result.changes;
-        self.changes = self.changes.saturating_add(changes);
+        (self.changes, self.is_unsettled) = (self.changes.saturating_add(changes), true);
         if self.engine.finish(step, &items, result, Instant::now()) {
             self.rebuild();
         }
@@ -216,7 +255,15 @@ impl Worker {
             steps.iter_mut().for_each(|line| watcher.correct(line));
         }
         let (generation, revision) = update.map(|update| (update.generation, update.revision)).unwrap_or_default();
-        Report { generation, revision, steps, sandbox: self.host.is_sandbox(), ..Report::default() }
+        Report {
+            generation,
+            revision,
+            steps,
+            sandbox: self.host.is_sandbox(),
+            on_hold: self.on_hold && !self.engine.has_cancelled_jobs(),
+            repairs: self.ledger().map(|ledger| ledger.drift.repairs()).unwrap_or_default(),
+            ..Report::default()
+        }
     }
 }
 

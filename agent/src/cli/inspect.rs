@@ -29,8 +29,8 @@ pub fn plan(host: Host, output: Format) -> Result<bool> {
     let generation = update.generation;
     let (ledger, desired) = (Ledger::load(&store)?.into(), Desired::new(update, parts)?.into());
     let (failed_trials, contact) = (Default::default(), watch::channel(None).1);
-    let previews =
-        steps::preview(&Context { host, ledger, desired, failed_trials, contact, cancellation: Default::default() });
+    let (cancellation, on_hold) = Default::default();
+    let previews = steps::preview(&Context { host, ledger, desired, failed_trials, contact, cancellation, on_hold });
 
     let mut text = String::new();
     for Preview { name, item, state, detail, changes } in &previews {
@@ -64,6 +64,7 @@ fn rows(facts: &Facts) -> Vec<(&'static str, String)> {
         ("memory", size(facts.memory_bytes)),
         ("secure boot", if facts.secure_boot { "on" } else { "off" }.to_owned()),
     ]);
+    rows.extend(facts.needs_reboot.then(|| ("needs reboot", facts.reboot_reason.clone())));
     rows.extend(
         facts
             .cloud

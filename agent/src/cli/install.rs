@@ -90,7 +90,7 @@ fn require_fit(host: &Host, settings: &Bootstrap, files: &WrittenFiles) -> Resul
 fn prepare_state(host: &Host) -> Result<String> {
     let (store, _lock) = Store::open(host)?;
     steps::forgo_first_boot_upgrade(&Ledger::load(&store)?)?;
-    let directory = format!("{}/earlier-host-keys", state::DIRECTORY);
+    let directory = state::EARLIER_HOST_KEYS.to_owned();
     host.make_directory(&directory, Access::mode(0o700))?;
     for kind in ["ed25519", "ecdsa", "rsa"] {
         for name in ["", ".pub", "-cert.pub"].map(|ending| format!("ssh_host_{kind}_key{ending}")) {

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// How often to check that the machine still matches its spec
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "15m", env = "MUSTER_AGENT_RECHECK")]
     recheck: Duration,
+    /// Let a sandbox run the programs of `muster run` and `drain`, as you and in DIR. It then exits in place of a reboot
+    #[arg(long)]
+    allow_commands: bool,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -44,6 +47,7 @@ struct Printed<'a> {
 }
 
 pub fn run(host: Host, arguments: Arguments, output: Format) -> Result<bool> {
+    let host = if arguments.allow_commands { host.allowing_commands() } else { host };
     let settings = settings::load(&host, arguments.user_data.as_deref()).map_err(BadInput)?;
     if !host.is_sandbox() {
         installation::mend(&host);
@@ -68,11 +72,14 @@ pub fn run(host: Host, arguments: Arguments, output: Format) -> Result<bool> {
     match ending {
         Ending::Ready => Ok(true),
         Ending::Failed => bail!(cause(&status)),
+        Ending::Held(hold) => bail!("{hold}; `muster-agent plan` shows what is due"),
         Ending::Refused(trouble) => bail!(trouble),
         Ending::TimedOut => {
             bail!("timed out after {}: {}", humantime::format_duration(arguments.timeout), cause(&status))
         }
-        Ending::Signalled | Ending::Upgrade(_) | Ending::PackageChanged => bail!("stopped by a signal"),
+        Ending::Signalled | Ending::Upgrade(_) | Ending::PackageChanged | Ending::Rebooted => {
+            bail!("stopped by a signal")
+        }
     }
 }
 

@@ -34,4 +34,9 @@ impl Item {
     pub fn is_done(&self) -> bool {
         self.outcome.as_ref().is_some_and(|outcome| outcome.state.is_done())
     }
+
+    /// The spec has dropped it, and nothing is left of it.
+    pub fn is_undone(&self) -> bool {
+        self.leftover && self.is_done() && !self.outcome.as_ref().is_some_and(|outcome| outcome.is_due)
+    }
 }

@@ -97,7 +97,7 @@ impl Engine {
     /// Looks at every item again. Each shows its old state meanwhile.
     pub fn recheck(&mut self) {
         // Undoing an item causes a recheck, so one that is undone already must not come round again.
-        let is_settled = |item: &Item| item.running.is_some() || item.leftover && item.is_done();
+        let is_settled = |item: &Item| item.running.is_some() || item.is_undone();
         self.items.values_mut().filter(|item| !is_settled(item)).for_each(|item| item.due = true);
     }
 
@@ -298,6 +298,17 @@ impl Engine {
         self.items.values().any(|item| item.running.is_some() && item.outcome.is_none())
     }
 
+    /// Whether a job that is no longer wanted has yet to end.
+    pub fn has_cancelled_jobs(&self) -> bool {
+        self.items.values().flat_map(|item| &item.running).any(|running| running.cancellation.is_cancelled())
+    }
+
+    /// Each item, and whether it is as the spec has it.
+    pub fn verdicts(&self) -> impl Iterator<Item = (&Key, bool)> {
+        let is_right = |item: &Item| item.outcome.as_ref().is_some_and(|it| it.state.is_done() && !it.is_due);
+        self.items.iter().map(move |(key, item)| (key, is_right(item)))
+    }
+
     pub fn is_running(&self, key: &Key) -> bool {
         self.items.get(key).is_some_and(|item| item.running.is_some())
     }
@@ -321,7 +332,8 @@ impl Engine {
             StepReport {
                 name: key.step.to_string(),
                 item: key.item.clone(),
-                state: outcome.state.into(),
+                state: if outcome.is_due { StepState::Pending } else { outcome.state }.into(),
+                due: outcome.is_due,
                 detail: outcome.detail,
                 waits_for: outcome.waits_for,
                 optional: item.optional,
@@ -332,6 +344,6 @@ impl Engine {
                 warns: outcome.warns,
             }
         };
-        self.items.iter().filter(|(_, item)| !(item.leftover && item.is_done())).map(line).collect()
+        self.items.iter().filter(|(_, item)| !item.is_undone()).map(line).collect()
     }
 }

@@ -48,6 +48,8 @@ pub struct Outcome {
     pub follows: bool,
     /// It is done, and `detail` tells of something that an operator should know.
     pub warns: bool,
+    /// The node is held, and `detail` says what would be done. Other items go on as if it had been.
+    pub is_due: bool,
     /// It stays done only while these stay up.
     pub keeps: Vec<Kept>,
     /// A digest of the item's definition, where it has one.
@@ -68,8 +70,12 @@ pub enum Kept {
 
 impl Outcome {
     pub fn new(state: StepState, detail: impl Into<String>) -> Self {
-        let (waits_for, follows, warns, keeps, signature, recheck_in) = Default::default();
-        Self { state, detail: detail.into(), waits_for, follows, warns, keeps, signature, recheck_in }
+        let (waits_for, follows, warns, is_due, keeps, signature, recheck_in) = Default::default();
+        Self { state, detail: detail.into(), waits_for, follows, warns, is_due, keeps, signature, recheck_in }
+    }
+
+    pub fn due(changes: impl Into<String>) -> Self {
+        Self { is_due: true, ..Self::new(StepState::Ok, changes) }
     }
 
     /// The text should be the same on every node and at every look, so that equal warnings fold and cause no report.

@@ -8,7 +8,7 @@ use std::{ffi::OsString, fs};
 use muster_proto::v1::{Facts, Interface, MountedFilesystem, Os};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, NetworkData, Networks, RefreshKind, System};
 
-use crate::host::{Host, mounts};
+use crate::host::{Host, mounts, reboot};
 
 /// Filesystems that hold no data. Those of containers come and go by the hundred.
 const UNTOLD_FILESYSTEMS: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs efivarfs \
@@ -22,6 +22,7 @@ pub fn gather(host: &Host) -> Facts {
         RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()).with_memory(MemoryRefreshKind::nothing().with_ram());
     let system = System::new_with_specifics(wanted).ok();
     let cpus = system.as_ref().map(System::cpus).unwrap_or_default();
+    let reboot_reasons = reboot::reasons(host);
     Facts {
         hostname: host.hostname(),
         os: os(host),
@@ -39,6 +40,8 @@ pub fn gather(host: &Host) -> Facts {
         secure_boot: fs::read(host.observed(SECURE_BOOT)).is_ok_and(|variable| variable.get(4) == Some(&1)),
         cloud: cloud::read(host),
         agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+        needs_reboot: !reboot_reasons.is_empty(),
+        reboot_reason: reboot_reasons.join(", "),
     }
 }
 

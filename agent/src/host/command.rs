@@ -2,7 +2,9 @@
 
 use std::{
     ffi::OsString,
-    fmt,
+    fmt, future,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -12,14 +14,17 @@ use muster_proto::{plain_text, spec::Proxy};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    time::timeout,
+    time::{sleep, timeout},
 };
+
+use crate::engine::Cancellation;
 
 pub const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(180);
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 /// A daemon that the program started may hold its pipes open for ever.
 const PIPE_GRACE: Duration = Duration::from_secs(2);
+const CANCELLATION_POLL: Duration = Duration::from_millis(100);
 const TERMINATION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq)]
@@ -30,6 +35,7 @@ pub struct Command {
     input: Vec<u8>,
     deadline: Duration,
     ends_children: bool,
+    directory: PathBuf,
 }
 
 #[derive(Debug)]
@@ -37,6 +43,13 @@ pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// Why a program was not left to end by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interruption {
+    Deadline,
+    Cancellation,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +60,8 @@ impl Command {
     pub fn new(program: &str, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let arguments = arguments.into_iter().map(Into::into).collect();
         let (environment, input, ends_children) = Default::default();
-        Self { program: program.into(), arguments, environment, input, deadline: DEFAULT_DEADLINE, ends_children }
+        let (program, directory) = (program.into(), "/".into());
+        Self { program, arguments, environment, input, deadline: DEFAULT_DEADLINE, ends_children, directory }
     }
 
     pub fn args(mut self, more: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -79,18 +93,30 @@ impl Command {
         Self { ends_children: true, ..self }
     }
 
-    /// Blocks, so it belongs on a task's own thread.
-    pub(super) fn execute(&self) -> Result<Output> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.supervise())
+    pub(super) fn within(self, directory: PathBuf) -> Self {
+        Self { directory, ..self }
     }
 
-    async fn supervise(&self) -> Result<Output> {
+    /// Blocks, so it belongs on a task's own thread.
+    pub(super) fn execute(&self) -> Result<Output> {
+        match self.execute_until(None)? {
+            (output, None) => Ok(output),
+            (_, Some(_)) => bail!(TimedOut(self.deadline)),
+        }
+    }
+
+    /// Also gives what a program had printed when it was interrupted.
+    pub(super) fn execute_until(&self, cancellation: Option<&Cancellation>) -> Result<(Output, Option<Interruption>)> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.supervise(cancellation))
+    }
+
+    async fn supervise(&self, cancellation: Option<&Cancellation>) -> Result<(Output, Option<Interruption>)> {
         let mut child = tokio::process::Command::new(&self.program)
             .args(&self.arguments)
             .env_clear()
             .envs([("PATH", PATH), ("LC_ALL", "C")])
             .envs(self.environment.iter().cloned())
-            .current_dir("/")
+            .current_dir(&self.directory)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -121,17 +147,28 @@ impl Command {
                 }
                 status
             };
-            timeout(self.deadline, exit).await
+            tokio::select! {
+                status = timeout(self.deadline, exit) => status.map_err(|_| Interruption::Deadline),
+                () = cancelled(cancellation) => Err(Interruption::Cancellation),
+            }
         };
-        let Ok(status) = finished else {
+        let interruption = finished.as_ref().err().copied();
+        if interruption.is_some() {
             for signal in [Signal::TERM, Signal::KILL] {
                 let _ = group.map(|group| kill_process_group(group, signal));
                 let _ = timeout(TERMINATION_GRACE, child.wait()).await;
             }
-            bail!(TimedOut(self.deadline));
-        };
+        }
+        let status = finished.unwrap_or(Ok(ExitStatus::from_raw(Signal::KILL.as_raw())))?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ok(Output { status: status?, stdout: text(&stdout), stderr: text(&stderr) })
+        Ok((Output { status, stdout: text(&stdout), stderr: text(&stderr) }, interruption))
+    }
+}
+
+async fn cancelled(cancellation: Option<&Cancellation>) {
+    let Some(cancellation) = cancellation else { return future::pending().await };
+    while !cancellation.is_cancelled() {
+        sleep(CANCELLATION_POLL).await;
     }
 }
 

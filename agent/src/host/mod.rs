@@ -12,6 +12,7 @@ pub mod mounts;
 pub mod name_server;
 pub mod network;
 pub mod packages;
+pub mod reboot;
 pub mod samba;
 pub mod selinux;
 pub mod sshd;
@@ -23,33 +24,42 @@ mod walk;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-pub use command::{Command, Output, TimedOut};
+pub use command::{Command, Interruption, Output, TimedOut};
 pub use entry::{Access, Entry, Owner};
 pub use files::streams::Found;
 pub use muster_proto::Family;
 use muster_proto::SysctlName;
+
+use crate::engine::Cancellation;
 
 /// The machine, or a directory that stands in for it. Paths are given as the machine would see them.
 #[derive(Debug, Clone)]
 pub struct Host {
     root: PathBuf,
     sandbox: bool,
+    /// It runs the programs of `muster run` and of `drain`.
+    obeys: bool,
 }
 
 impl Host {
     pub fn machine() -> Self {
-        Self { root: "/".into(), sandbox: false }
+        Self { root: "/".into(), sandbox: false, obeys: true }
     }
 
     /// Writes only under `root`, applies no owners and runs no commands.
     pub fn sandbox(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), sandbox: true }
+        Self { root: root.into(), sandbox: true, obeys: false }
+    }
+
+    /// Lets a sandbox run the programs of `muster run` and of `drain`.
+    pub fn allowing_commands(self) -> Self {
+        Self { obeys: true, ..self }
     }
 
     /// Passes for a machine, for tests that ask what its steps would be and run none of them.
     #[cfg(test)]
     pub fn staged(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), sandbox: false }
+        Self { root: root.into(), sandbox: false, obeys: false }
     }
 
     pub fn is_sandbox(&self) -> bool {
@@ -105,6 +115,17 @@ impl Host {
     pub fn output(&self, command: &Command) -> Result<Output> {
         ensure!(!self.sandbox, "a sandbox does not run `{command}`");
         command.execute().with_context(|| format!("`{command}`"))
+    }
+
+    /// Runs a program of `muster run` or of `drain`.
+    pub fn obey(&self, command: Command, cancellation: &Cancellation) -> Result<(Output, Option<Interruption>)> {
+        self.require_obedience()?;
+        command.within(self.root.clone()).execute_until(Some(cancellation))
+    }
+
+    pub fn require_obedience(&self) -> Result<()> {
+        ensure!(self.obeys, "a sandbox takes no commands, unless its agent has --allow-commands");
+        Ok(())
     }
 
     /// Runs a command that must succeed, and returns what it printed.
@@ -165,7 +186,7 @@ impl Host {
 
     /// Differs from one boot to the next.
     pub fn boot_id(&self) -> String {
-        attribute(self.observed("/proc/sys/kernel/random/boot_id"))
+        attribute(self.observed(reboot::BOOT_ID))
     }
 
     /// Differs from one machine to the next, whatever its disk holds.

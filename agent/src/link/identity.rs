@@ -52,6 +52,11 @@ impl Identity {
         Spread::new(self.key.expose())
     }
 
+    /// To take it out of a program's output.
+    pub(crate) fn key_text(&self) -> &Secret<String> {
+        &self.key
+    }
+
     fn key_der(&self) -> Result<Vec<u8>> {
         BASE64_STANDARD.decode(self.key.expose()).ok().context("the node's key is damaged")
     }

@@ -21,7 +21,7 @@ use muster_proto::{
     Bootstrap, Endpoint, Family,
     parts::{Blob, Digest, Parts},
     plain_text,
-    v1::{Update, Welcome},
+    v1::{CommandRequest, NodeHold, Orders, Update, Welcome},
 };
 pub use patience::Patience;
 pub use session::Session;
@@ -71,12 +71,14 @@ fn is_transport_failure(status: &tonic::Status) -> bool {
 pub enum Event {
     Opened {
         session: Session,
-        welcome: Welcome,
+        welcome: Box<Welcome>,
         at: Instant,
     },
     /// With all of its parts, also those that the node held already.
     Update(Box<Update>, Parts),
     Stored(u64),
+    Orders(Box<Orders>),
+    Command(Box<CommandRequest>),
     /// There is no session. The link keeps trying.
     Down(Trouble),
 }
@@ -87,6 +89,7 @@ pub struct Received {
     pub update: Arc<Update>,
     /// These are tried before those of the settings.
     pub controllers: Vec<Endpoint>,
+    pub hold: Option<NodeHold>,
 }
 
 /// Stores an identity durably. It may block.

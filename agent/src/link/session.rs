@@ -10,8 +10,8 @@ use muster_proto::{
     Channel,
     compression::compress,
     v1::{
-        AgentMessage, AgentOffer, ControllerMessage, DomainClaim, DomainGrant, Facts, FirstPasswords, Hello,
-        JoinTicket, Pong, PrepareJoinRequest, Report, ReportPiece, Update, UserNames, Welcome, agent_message,
+        AgentMessage, AgentOffer, CommandResult, ControllerMessage, DomainClaim, DomainGrant, Facts, FirstPasswords,
+        Hello, JoinTicket, Pong, PrepareJoinRequest, Report, ReportPiece, Update, UserNames, Welcome, agent_message,
         controller_message::Body, node_client::NodeClient,
     },
 };
@@ -55,12 +55,26 @@ impl Session {
     }
 
     pub fn send_report(&self, report: Report) {
-        let is_long = self.compresses_reports && report.encoded_len() > LONGEST_PLAIN_REPORT;
-        let compressed = is_long.then(|| compress(&report.encode_to_vec(), &[]).ok()).flatten();
-        let Some(compressed) = compressed else { return self.send(agent_message::Body::Report(report)) };
+        self.send_in_pieces_if_long(report, agent_message::Body::Report, agent_message::Body::ReportPiece);
+    }
+
+    pub fn send_command_result(&self, result: CommandResult) {
+        use agent_message::Body::{CommandResult, CommandResultPiece};
+        self.send_in_pieces_if_long(result, CommandResult, CommandResultPiece);
+    }
+
+    fn send_in_pieces_if_long<M: Message>(
+        &self,
+        message: M,
+        whole: fn(M) -> agent_message::Body,
+        piece: fn(ReportPiece) -> agent_message::Body,
+    ) {
+        let is_long = self.compresses_reports && message.encoded_len() > LONGEST_PLAIN_REPORT;
+        let compressed = is_long.then(|| compress(&message.encode_to_vec(), &[]).ok()).flatten();
+        let Some(compressed) = compressed else { return self.send(whole(message)) };
         let mut pieces = compressed.chunks(PIECE_BYTES);
         while let Some(data) = pieces.next() {
-            self.send(agent_message::Body::ReportPiece(ReportPiece { data: data.into(), continues: pieces.len() > 0 }));
+            self.send(piece(ReportPiece { data: data.into(), continues: pieces.len() > 0 }));
         }
     }
 
@@ -141,6 +155,7 @@ impl Link {
             secret_digests: (held.assignment.iter().flat_map(|held| &held.secrets))
                 .map(|(name, value)| (name.clone(), digest(&SHA256, value).as_ref().to_vec()))
                 .collect(),
+            hold: self.received.borrow().hold.clone(),
             ..Hello::default()
         }));
         let greet = async {
@@ -163,8 +178,11 @@ impl Link {
 
     pub(super) async fn serve(&mut self, stream: Stream) -> Trouble {
         let (events, renew_in) = (self.events.clone(), Duration::from_secs(stream.welcome.renew_in_seconds));
-        let _ =
-            events.send(Event::Opened { session: stream.session.clone(), welcome: stream.welcome, at: Instant::now() });
+        let _ = events.send(Event::Opened {
+            session: stream.session.clone(),
+            welcome: stream.welcome.clone().into(),
+            at: Instant::now(),
+        });
         let (mut parts, known, mut client) =
             (std::mem::take(&mut self.parts), self.known_parts, stream.session.client.clone());
         let (updates, mut incomplete) = mpsc::unbounded_channel();
@@ -220,6 +238,8 @@ async fn receive(
                 continue;
             }
             Some(Body::Stored(stored)) => Event::Stored(stored.sequence),
+            Some(Body::Orders(orders)) => Event::Orders(orders.into()),
+            Some(Body::Command(request)) => Event::Command(request.into()),
             Some(Body::Ping(_)) => {
                 session.send(agent_message::Body::Pong(Pong {}));
                 continue;

@@ -20,6 +20,13 @@ pub enum Undo {
     Never,
 }
 
+impl Undo {
+    /// The rest of the file is someone else's.
+    pub fn is_for_block(self) -> bool {
+        matches!(self, Self::RemoveBlock | Self::ByNote)
+    }
+}
+
 pub enum Action {
     /// A `scaffold` is made only to hold something else, and goes when it is empty again.
     MakeDirectory {

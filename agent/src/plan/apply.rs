@@ -10,11 +10,11 @@ use std::{
 use anyhow::{Context as _, Result, anyhow, ensure};
 use muster_proto::{StepName, lock};
 
-use super::{Action, Context, Plan, Undo, block};
+use super::{Action, Context, Plan, Undo, block, edits};
 use crate::{
     engine::{Key, Outcome, Waiting},
     host::Entry,
-    state::{Purpose, Snapshot},
+    state::{Left, Purpose, Snapshot},
 };
 
 struct Run<'a> {
@@ -25,6 +25,10 @@ struct Run<'a> {
     guards_left: usize,
     /// Paths that stay in the ledger until no guard can bring them back.
     released: Vec<String>,
+    /// The changes so far.
+    made: Vec<String>,
+    /// It has replaced a file that stood as the agent had left it, such as one that a failed service had got back.
+    has_redone_own_work: bool,
 }
 
 impl Plan<'_> {
@@ -38,16 +42,33 @@ impl Plan<'_> {
         if run.guards_left > 0 {
             run.take_snapshot(&self.actions)?;
         }
-        for action in self.actions {
+        let drift = &context.ledger.drift;
+        let is_repair = !self.changes().is_empty() && drift.begin_change(key, self.basis);
+        let noted = drift.latest_of(key);
+        let performed = self.actions.into_iter().try_for_each(|action| {
             run.perform_and_count(action, changes)?;
-            if run.guards_left == 0 {
-                context.release(&mem::take(&mut run.released))?;
-            }
+            if run.guards_left == 0 { context.release(&mem::take(&mut run.released)) } else { Ok(()) }
+        });
+        // An edit of a file says more than the actions that followed from it.
+        if is_repair && !run.has_redone_own_work && !run.made.is_empty() && drift.latest_of(key) == noted {
+            context.note_repair(key, &run.made.join("; "), None);
         }
+        performed?;
         if context.ledger.read(|records| records.owed.contains(key)) {
             context.ledger.change(|records| records.owed.remove(key))?;
         }
         self.checks.into_iter().try_for_each(|check| check(context))?;
+        self.late_failure.map_or(Ok(Outcome { keeps: self.keeps, ..self.outcome }), Err)
+    }
+
+    /// For a held node: says what is due, or else tests the item as it is.
+    pub fn look(self) -> Result<Outcome> {
+        let changes = self.changes();
+        if !changes.is_empty() || self.incomplete {
+            let rest = self.incomplete.then(|| "plan the rest".to_owned());
+            return Ok(Outcome::due(self.context.desired.redact(&[changes, Vec::from_iter(rest)].concat().join("; "))));
+        }
+        self.checks.into_iter().try_for_each(|check| check(self.context))?;
         self.late_failure.map_or(Ok(Outcome { keeps: self.keeps, ..self.outcome }), Err)
     }
 
@@ -66,7 +87,8 @@ impl Plan<'_> {
 impl<'a> Run<'a> {
     fn new(plan: &Plan<'a>) -> Self {
         let guards_left = plan.actions.iter().filter(|action| matches!(action, Action::Guard { .. })).count();
-        Self { context: plan.context, key: plan.key, before: Snapshot::new(), guards_left, released: Vec::new() }
+        let (before, released, made, has_redone_own_work) = Default::default();
+        Self { context: plan.context, key: plan.key, before, guards_left, released, made, has_redone_own_work }
     }
 
     /// One that an interrupted run left is older, and so is the one to go back to.
@@ -89,6 +111,7 @@ impl<'a> Run<'a> {
         let description = action.describe().inspect(|description| tracing::info!("{}: {description}", self.key));
         self.perform(action)?;
         *changes += u32::from(description.is_some());
+        self.made.extend(description);
         Ok(())
     }
 
@@ -104,13 +127,16 @@ impl<'a> Run<'a> {
             }
             Action::Prune(path) => ledger.release(&[], &prune(context, [path.as_str()])),
             Action::Remove { path, found } => {
+                let edit = context.keep_edit(&path, None)?;
                 ledger.claim(key, &path, found)?;
-                put(context, &path, None)
+                put(context, &path, None, false).map(|()| context.note_edit(key, edit))
             }
             Action::Write { path, entry, found, undo } => {
                 let _turn = is_edited_by_two(context, &path, &found, undo)
                     .then(|| take_turn_to_edit(context, &path, &found))
                     .transpose()?;
+                let edit = context.keep_edit(&path, Some(&entry))?;
+                self.has_redone_own_work |= edit.is_none() && found.is_some() && !undo.is_for_block();
                 match undo {
                     Undo::Restore if ledger.read(|records| records.is_shared(&path)) => {
                         ledger.claim(key, &path, found.and_then(block::removed_from))?;
@@ -120,14 +146,16 @@ impl<'a> Run<'a> {
                     Undo::RemoveBlock => ledger.share(key, &path)?,
                     Undo::ByNote | Undo::Never => {}
                 }
-                put(context, &path, Some(&entry))
+                put(context, &path, Some(&entry), undo.is_for_block()).map(|()| context.note_edit(key, edit))
             }
             Action::Release { path, entry, found } => {
                 if entry != found {
                     let is_shared = ledger.read(|records| records.is_shared(&path));
                     let is_contested = is_shared && is_edited_by_two(context, &path, &found, Undo::RemoveBlock);
                     let _turn = is_contested.then(|| take_turn_to_edit(context, &path, &found)).transpose()?;
-                    put(context, &path, entry.as_ref())?;
+                    let edit = context.keep_edit(&path, entry.as_ref())?;
+                    put(context, &path, entry.as_ref(), is_shared)?;
+                    context.note_edit(key, edit);
                 }
                 self.released.push(path);
                 Ok(())
@@ -170,7 +198,8 @@ impl Context {
     pub fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         for (path, entry) in snapshot {
             if self.host.read(path)? != *entry {
-                put(self, path, entry.as_ref())?;
+                self.keep_edit(path, entry.as_ref())?;
+                put(self, path, entry.as_ref(), matches!(self.ledger.drift.left_at(path), Some(Left::Block(_))))?;
             }
         }
         Ok(())
@@ -194,11 +223,10 @@ fn take_turn_to_edit(context: &Context, path: &str, planned_from: &Option<Entry>
     Ok(turn)
 }
 
-fn put(Context { host, .. }: &Context, path: &str, entry: Option<&Entry>) -> Result<()> {
-    match entry {
-        Some(entry) => host.write(path, entry).and_then(|()| host.relabel(path)),
-        None => host.remove(path),
-    }
+fn put(Context { host, ledger, .. }: &Context, path: &str, entry: Option<&Entry>, is_block: bool) -> Result<()> {
+    entry.map_or_else(|| host.remove(path), |entry| host.write(path, entry))?;
+    ledger.drift.leave(path, Some(edits::left(entry, is_block)));
+    entry.map_or(Ok(()), |_| host.relabel(path))
 }
 
 /// Removes the empty scaffold at and above each path, and returns what is gone.

@@ -89,6 +89,20 @@ impl Block<'_> {
     }
 }
 
+/// Those of both kinds of block, with their markers.
+pub(super) fn musters_lines(content: &[u8]) -> Vec<u8> {
+    let (mut lines, mut is_within) = (Vec::new(), false);
+    for line in content.split_inclusive(|byte| *byte == b'\n') {
+        let is_any = |markers: [&str; 2]| markers.iter().any(|marker| line.trim_ascii_end() == marker.as_bytes());
+        is_within |= is_any([OF_STEPS.begin, OF_FILES.begin]);
+        if is_within {
+            lines.extend(line);
+        }
+        is_within &= !is_any([OF_STEPS.end, OF_FILES.end]);
+    }
+    lines
+}
+
 pub(super) fn has_operators_block(content: &[u8]) -> bool {
     content.split(|byte| *byte == b'\n').any(|line| line.trim_ascii_end() == OF_FILES.begin.as_bytes())
 }

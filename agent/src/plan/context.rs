@@ -31,6 +31,8 @@ pub struct Context {
     pub contact: watch::Receiver<Option<Contact>>,
     /// That of the job that this belongs to.
     pub cancellation: Cancellation,
+    /// An operator holds the node, so plans are made and not carried out.
+    pub on_hold: bool,
 }
 
 /// The open session, for steps on other threads.

@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use muster_proto::StepName;
 
-use super::{Action, Block, Plan, Undo, block};
-use crate::host::{Access, Entry, systemd::UNIT_DIRECTORY};
+use super::{Action, Block, Plan, Undo, block, edits};
+use crate::{
+    host::{Access, Entry, systemd::UNIT_DIRECTORY},
+    state::Left,
+};
 
 /// Opens each configuration file that is wholly Muster's.
 pub const HEADER: &str = "# Written by muster-agent, which undoes edits.\n";
@@ -78,6 +81,9 @@ impl Plan<'_> {
 
     pub fn absent(&mut self, path: &str, found: Option<Entry>) {
         self.keep(path, found.is_some());
+        if found.is_none() {
+            self.context.ledger.drift.leave(path, Some(Left::Nothing));
+        }
         self.actions.extend(found.is_some().then(|| Action::Remove { path: path.to_owned(), found }));
     }
 
@@ -97,7 +103,9 @@ impl Plan<'_> {
             return Ok(());
         }
         let found = self.host.read(path)?;
-        if !found.as_ref().is_some_and(|found| found.satisfies(&entry)) {
+        if found.as_ref().is_some_and(|found| found.satisfies(&entry)) {
+            self.context.ledger.drift.leave(path, Some(edits::left(Some(&entry), undo.is_for_block())));
+        } else {
             self.scaffold(parent(path))?;
             self.actions.push(Action::Write { path: path.to_owned(), entry, found, undo });
             self.files_changed = true;

@@ -4,6 +4,7 @@ mod action;
 mod apply;
 mod block;
 mod context;
+mod edits;
 mod failed_trials;
 mod files;
 #[cfg(test)]
@@ -38,6 +39,8 @@ pub struct Plan<'a> {
     pub outcome: Outcome,
     /// The rest can be planned only once this much is done.
     pub incomplete: bool,
+    /// A digest of all that the item is done for. Changes for the same one as before are repairs.
+    pub basis: Option<String>,
     keeps: Vec<Kept>,
     actions: Vec<Action>,
     checks: Vec<Effect>,
@@ -58,6 +61,7 @@ impl<'a> Plan<'a> {
             key,
             outcome: Outcome::ok(),
             incomplete: false,
+            basis: None,
             keeps: Vec::new(),
             actions: Vec::new(),
             checks: Vec::new(),

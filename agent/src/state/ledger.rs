@@ -16,7 +16,7 @@ use muster_proto::{StepName, lock};
 use serde::{Deserialize, Serialize};
 
 use self::files::Files;
-use super::{DIRECTORY, Store, unknown_steps::UnknownSteps};
+use super::{Store, drift::Drift, unknown_steps::UnknownSteps};
 use crate::{
     engine::Key,
     host::{Access, Entry},
@@ -94,6 +94,7 @@ impl Records {
 
 pub struct Ledger {
     pub(super) store: Store,
+    pub drift: Drift,
     /// As on disk.
     records: Mutex<Records>,
     unknown: UnknownSteps,
@@ -131,6 +132,7 @@ impl Ledger {
         let (writing, reserved) = Default::default();
         Ok(Self {
             store: store.clone(),
+            drift: Drift::load(store),
             records: records.into(),
             unknown,
             draft,
@@ -224,16 +226,6 @@ impl Ledger {
         Ok(())
     }
 
-    /// Saves what is about to be overwritten or removed, and is not to come back by itself. It replaces an earlier copy.
-    pub fn keep_copy(&self, path: &str, content: &mut dyn std::io::Read) -> Result<()> {
-        let (host, name) = (&self.store.host, path.rsplit('/').next().unwrap_or_default());
-        let copy = format!("{DIRECTORY}/kept/{}-{:.50}", hashed(path), name);
-        host.make_directory(&format!("{DIRECTORY}/kept"), Access::mode(0o700))?;
-        host.write_stream(&copy, content, Access::mode(0o600), None)?;
-        tracing::info!("kept a copy of {path} as {copy}");
-        host.sync_filesystem(DIRECTORY)
-    }
-
     /// Records that `key` is about to put a block of lines in `path`.
     pub fn share(&self, key: &Key, path: &str) -> Result<()> {
         self.record(path, FileRecord { key: key.clone(), original: Some(Original::Shared) })
@@ -270,6 +262,7 @@ impl Ledger {
             paths.iter().for_each(|path| records.files.remove(path));
             directories.iter().for_each(|directory| _ = records.directories.remove(directory));
         })?;
+        paths.iter().for_each(|path| self.drift.leave(path, None));
         paths.iter().try_for_each(|path| self.store.remove(&backup_name(path)))
     }
 }

@@ -2,7 +2,10 @@
 
 mod daemon;
 mod downloads;
+mod drift;
+mod kept;
 mod ledger;
+mod orders;
 mod refusal;
 mod snapshots;
 mod spec;
@@ -15,6 +18,7 @@ use std::fs::{File, TryLockError};
 use anyhow::{Context, Result, bail};
 pub use daemon::Daemon;
 pub use downloads::Installed;
+pub use drift::Left;
 pub use ledger::Ledger;
 use muster_proto::Bootstrap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -29,6 +33,8 @@ use crate::{
 
 pub const DIRECTORY: &str = muster_proto::AGENT_STATE;
 pub const SAVED_SETTINGS: &str = "/var/lib/muster-agent/settings.json";
+/// Only a machine that `muster-agent install` has made a node has it.
+pub const EARLIER_HOST_KEYS: &str = "/var/lib/muster-agent/earlier-host-keys";
 /// In version 1, `update.pb` was always whole.
 const VERSION: u32 = 2;
 const IDENTITY: &str = "identity.json";
@@ -152,7 +158,7 @@ impl Store {
             Some(kept) if is_another_machine(kept.hardware_id.as_deref(), hardware_id.as_deref()) => {
                 tracing::warn!("this disk was cloned from another machine: setting its key and spec aside");
                 // The identity goes last, so that a crash in between leads here again.
-                for name in [refusal::REFUSAL, spec::UPDATE, IDENTITY] {
+                for name in [refusal::REFUSAL, orders::HOLD, orders::MAINTENANCE, spec::UPDATE, IDENTITY] {
                     if let Some(content) = self.read(name)? {
                         self.write(&format!("cloned-{name}"), content)?;
                         self.remove(name)?;

@@ -23,6 +23,9 @@ pub struct Status {
     pub link: String,
     pub steps: Vec<Step>,
     pub boot_id: String,
+    /// Who holds the node, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<String>,
     /// Absent after a single run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub daemon: Option<Daemon>,
@@ -72,6 +75,7 @@ impl Status {
             link: link.to_owned(),
             steps: steps.collect(),
             boot_id: boot_id.to_owned(),
+            hold: None,
             daemon: None,
             age_seconds: None,
         }
@@ -97,6 +101,7 @@ impl Store {
                 status.link.clear();
             }
         }
+        status.hold = self.hold().as_ref().map(ToString::to_string);
         match self.refusal() {
             Some(reason) if self.is_revoked() => (status.state, status.error) = ("revoked".into(), reason),
             // A node that has never had a spec is still pending, and its link says why.
@@ -150,6 +155,9 @@ impl fmt::Display for Status {
                 "\nas of {} ago; no agent watches the node",
                 humantime::format_duration(Duration::from_secs(age))
             )?;
+        }
+        if let Some(hold) = &self.hold {
+            write!(f, "\n{hold}")?;
         }
         for step in self.steps.iter().filter(|step| step.warns) {
             write!(f, "\nwarning: {}", step.describe())?;

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{
     Step, all,
     edges::{self, Edges},
+    on_hold,
     step::{items, plan},
 };
 use crate::{
@@ -73,6 +74,9 @@ fn working_tasks(step: &'static Step, context: &Arc<Context>, edges: &Edges) -> 
 
 /// Remembers which items have worked, with the signatures of their definitions.
 fn converge(step: &Step, context: &Context, items: &[String], signatures: &BTreeMap<String, String>) -> JobResult {
+    if context.on_hold {
+        return on_hold::look(step, context, items, signatures);
+    }
     let mut result = (step.converge)(step, context, items);
     for (item, outcome) in result.outcomes.iter_mut().filter(|(_, outcome)| outcome.state.is_done()) {
         let key = Key::new(step.name, &*item).to_string();

@@ -9,7 +9,10 @@ use muster_proto::{
 };
 
 use super::{Step, filled, fingerprint, program};
-use crate::plan::Plan;
+use crate::{
+    engine::Key,
+    plan::{Context, Plan},
+};
 
 pub const STEP: Step = Step {
     patience: program::PATIENCE,
@@ -19,6 +22,16 @@ pub const STEP: Step = Step {
 pub fn watched<'a>(spec: &'a Spec, hook: &Hook) -> Vec<&'a str> {
     let paths: Vec<_> = hook.watch.iter().map(|path| path.as_str()).collect();
     [program::files_in(spec, &hook.program), program::files_under(spec, &paths)].concat()
+}
+
+/// For a held node.
+pub fn run_after_boot(context: &Context, key: &Key) -> Result<()> {
+    if context.desired.spec.hooks.get(key.item.as_str()).is_none_or(|hook| hook.when != When::Boot) {
+        return Ok(());
+    }
+    let mut run = Plan::new(context, key);
+    plan(&mut run)?;
+    run.apply(&mut 0).map(drop)
 }
 
 fn plan(plan: &mut Plan) -> Result<()> {

@@ -6,6 +6,7 @@ mod common;
 mod directory;
 mod disks;
 mod dns;
+mod drift;
 mod edges;
 mod expect;
 mod exports;
@@ -17,8 +18,9 @@ mod hostname;
 mod hosts;
 mod kernel;
 mod mounts;
+mod on_hold;
 mod packages;
-mod program;
+pub mod program;
 mod proxy;
 mod samba;
 mod services;
@@ -28,10 +30,11 @@ mod step;
 mod tests;
 mod time;
 
+pub use drift::basis_in_boot;
 pub use firewall::{metadata::guard_before_enrolment, watch::watch as watch_firewall};
 pub use graph::{Preview, preview, tasks};
 use muster_proto::StepName;
-pub use packages::upgrade::forgo as forgo_first_boot_upgrade;
+pub use packages::{upgrade::forgo as forgo_first_boot_upgrade, upgrade_all as upgrade_packages};
 pub use time::clock_key;
 
 use self::{

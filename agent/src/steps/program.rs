@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, ffi::OsString, path::Path, time::Duration};
 
 use anyhow::{Result, bail};
-use muster_proto::{Spec, StepName, plain_text, spec::Program};
+use muster_proto::{AccountName, Spec, StepName, plain_text, spec::Program};
 
 use super::files;
 use crate::{
+    desired::Desired,
     engine::Key,
-    host::{Command, Entry, users},
+    host::{Command, Entry, Host, Output, users},
     plan::Context,
     state::Snapshot,
 };
@@ -51,39 +52,55 @@ pub fn can_be_put_back(spec: &Spec, path: &str, earlier: Option<&Entry>) -> bool
     !was_download && !spec.files.get(path).is_some_and(|file| file.block || file.download.is_some())
 }
 
-/// Whatever it leaves running is ended with it. Only the end of its output is kept, with no secret in it.
-pub fn run(context: &Context, key: &Key, program: &Program, environment: BTreeMap<String, OsString>) -> Result<()> {
-    let Some((name, arguments)) = program.run.split_first() else { bail!("there is nothing to run") };
-    let account = program.user.as_ref().map_or("root", |user| user.as_str());
-    let user = users::find(&context.host, account)?;
-    let command = match program.user {
-        None => Command::new(name, arguments),
+/// One of the operator's programs, with the environment that all of them get.
+pub fn command(host: &Host, spec: Option<&Spec>, words: &[String], user: Option<&AccountName>) -> Result<Command> {
+    let Some((name, arguments)) = words.split_first() else { bail!("there is nothing to run") };
+    let account = user.map_or("root", |user| user.as_str());
+    let (command, home) = match user {
+        _ if host.is_sandbox() => (Command::new(name, arguments), host.root().into()),
+        None => (Command::new(name, arguments), OsString::from(users::find(host, account)?.home)),
         Some(_) => {
+            let user = users::find(host, account)?;
             let ids = [format!("--reuid={}", user.owner.uid), format!("--regid={}", user.owner.gid)];
-            Command::new("/usr/bin/setpriv", ids).args(["--init-groups", "--", name]).args(arguments)
+            (
+                Command::new("/usr/bin/setpriv", ids).args(["--init-groups", "--", name]).args(arguments),
+                user.home.into(),
+            )
         }
     };
-    let command = command.env("PATH", PATH).env("LC_ALL", "C.UTF-8").env("HOME", &user.home).env("USER", account);
-    let command = command.through(context.desired.spec.proxy.as_ref());
+    let command = command.env("PATH", PATH).env("LC_ALL", "C.UTF-8").env("HOME", home).env("USER", account);
+    Ok(command.through(spec.and_then(|spec| spec.proxy.as_ref())))
+}
+
+/// Whatever it leaves running is ended with it. Only the end of its output is kept, with no secret in it.
+pub fn run(context: &Context, key: &Key, program: &Program, environment: BTreeMap<String, OsString>) -> Result<()> {
+    let command = command(&context.host, Some(&context.desired.spec), &program.run, program.user.as_ref())?;
     let command = environment.into_iter().fold(command, |command, (name, value)| command.env(&name, value));
     let command = command.deadline(Duration::from_millis(program.timeout_ms)).with_its_children();
     let output = match context.host.output(&command) {
         Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => output,
-        Err(error) => bail!("{name}: {}", error.root_cause()),
-    };
-    let said = context.desired.redact(if output.stderr.trim().is_empty() { &output.stdout } else { &output.stderr });
-    let last = |count| {
-        let mut lines: Vec<_> =
-            said.lines().rev().filter(|line| !line.trim().is_empty()).take(count).map(end_of).collect();
-        lines.reverse();
-        lines
+        Err(error) => bail!("{}: {}", program.run[0], error.root_cause()),
     };
     if key.step == StepName::Hooks {
-        last(LOGGED_LINES).iter().for_each(|line| tracing::info!("{key} said: {line}"));
+        last_lines(&context.desired, &output, LOGGED_LINES)
+            .iter()
+            .for_each(|line| tracing::info!("{key} said: {line}"));
     }
+    bail!(failure(&context.desired, &output))
+}
+
+/// How it ended, and its last words.
+pub fn failure(desired: &Desired, output: &Output) -> String {
     let ending = output.status.code().map_or_else(|| output.status.to_string(), |code| format!("exit status {code}"));
-    bail!([vec![ending], last(REPORTED_LINES)].concat().join("; "))
+    [vec![ending], last_lines(desired, output, REPORTED_LINES)].concat().join("; ")
+}
+
+pub fn last_lines(desired: &Desired, output: &Output, count: usize) -> Vec<String> {
+    let said = desired.redact(if output.stderr.trim().is_empty() { &output.stdout } else { &output.stderr });
+    let mut lines: Vec<_> = said.lines().rev().filter(|line| !line.trim().is_empty()).take(count).map(end_of).collect();
+    lines.reverse();
+    lines
 }
 
 /// The start of a long line may be where the output was cut, in the middle of a secret.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, bail};
 use muster_proto::StepName;
 
-use super::all;
+use super::{all, drift};
 use crate::{
     engine::{JobResult, Key, Outcome, Task},
     host::Family,
@@ -108,6 +108,7 @@ pub fn plan<'a>(step: &Step, context: &'a Context, key: &'a Key) -> Result<Plan<
         context.heed_wait(key)?;
     }
     let mut plan = Plan::new(context, key);
+    plan.basis = drift::basis(context, key);
     (step.plan)(&mut plan)?;
     if !plan.incomplete {
         plan.release_other_files()?;

@@ -49,9 +49,11 @@ fn required_role(method: &str) -> Role {
     match method {
         "GetStatus" | "GetNode" | "GetSpec" | "ExplainSpec" | "GetFacts" | "GetLog" | "GetEvents" | "GetHistory"
         | "GetInventory" | "Doctor" | "ExportKnownHosts" | "Export" | "GetSshLogin" | "GetIdentity" | "ListSecrets"
-        | "ListOperators" | "ListUsers" | "Elevate" => Role::Reader,
+        | "ListOperators" | "ListUsers" | "GetDrift" | "Elevate" => Role::Reader,
         "Plan" | "Apply" | "GetUserData" | "SetSecret" | "RotateSecret" | "Reset" | "Revoke" | "RotateHostKeys"
-        | "UpgradeAgents" | "LockUsers" => Role::Writer,
+        | "UpgradeAgents" | "LockUsers" | "Hold" | "Unhold" | "Run" | "StartMaintenance" | "CancelMaintenance" => {
+            Role::Writer
+        }
         _ => Role::Admin,
     }
 }

@@ -3,7 +3,7 @@
 use std::{io::Read, pin::Pin, sync::Arc};
 
 use muster_proto::v1::{operator_server::Operator, *};
-use tokio_stream::Stream;
+use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 use tonic::{Request, Response, Status};
 
 use super::Services;
@@ -44,6 +44,11 @@ impl OperatorApi {
         let mut outcome = outcome.map_err(to_status)?;
         outcome.notes.extend(stopped_note(self.view()).await);
         reply(Ok(outcome))
+    }
+
+    /// For new secrets or host keys, which a held node does not write.
+    async fn reply_to_new_value(&self, outcome: anyhow::Result<Outcome>) -> Reply<Outcome> {
+        self.reply_to_change(outcome.map(|outcome| changes::holds::with_note(self.view(), outcome))).await
     }
 }
 
@@ -133,12 +138,14 @@ impl Operator for OperatorApi {
 
     async fn set_secret(&self, request: Request<SecretValue>) -> Reply<Outcome> {
         let SecretValue { name, value } = request.into_inner();
-        self.reply_to_change(changes::secrets::set(self.core(), self.actor.clone(), name, value).await).await
+        self.reply_to_new_value(changes::secrets::set(self.core(), self.actor.clone(), name, value).await).await
     }
 
     async fn rotate_secret(&self, request: Request<Named>) -> Reply<Outcome> {
-        self.reply_to_change(changes::secrets::rotate(self.core(), self.actor.clone(), request.into_inner().name).await)
-            .await
+        self.reply_to_new_value(
+            changes::secrets::rotate(self.core(), self.actor.clone(), request.into_inner().name).await,
+        )
+        .await
     }
 
     async fn list_users(&self, _: Request<Nothing>) -> Reply<UserList> {
@@ -163,12 +170,39 @@ impl Operator for OperatorApi {
     }
 
     async fn rotate_host_keys(&self, request: Request<Selection>) -> Reply<Outcome> {
-        self.reply_to_change(changes::host_keys::rotate(self.core(), self.actor.clone(), request.into_inner()).await)
+        self.reply_to_new_value(changes::host_keys::rotate(self.core(), self.actor.clone(), request.into_inner()).await)
             .await
     }
 
     async fn upgrade_agents(&self, request: Request<Selection>) -> Reply<Outcome> {
-        reply(changes::upgrades::upgrade_agents(self.core(), &self.actor, request.get_ref()).await)
+        reply(changes::upgrades::upgrade_agents(self.core(), self.actor.clone(), request.into_inner()).await)
+    }
+
+    async fn get_drift(&self, request: Request<DriftRequest>) -> Reply<Drift> {
+        reply(queries::drift::drift(self.view(), request.into_inner()).await)
+    }
+
+    async fn hold(&self, request: Request<HoldRequest>) -> Reply<Outcome> {
+        self.reply_to_change(changes::holds::hold(self.core(), self.actor.clone(), request.into_inner()).await).await
+    }
+
+    async fn unhold(&self, request: Request<Selection>) -> Reply<Outcome> {
+        self.reply_to_change(changes::holds::unhold(self.core(), self.actor.clone(), request.into_inner()).await).await
+    }
+
+    type RunStream = Items<RunProgress>;
+
+    async fn run(&self, request: Request<RunRequest>) -> Reply<Items<RunProgress>> {
+        let progress = changes::run::start(self.core(), self.actor.clone(), request.into_inner()).await;
+        reply(progress.map(|progress| Box::pin(ReceiverStream::new(progress).map(Ok)) as Items<_>))
+    }
+
+    async fn start_maintenance(&self, request: Request<MaintenanceRequest>) -> Reply<MaintenanceReply> {
+        reply(changes::maintenance::start(self.core(), self.actor.clone(), request.into_inner()).await)
+    }
+
+    async fn cancel_maintenance(&self, _: Request<Nothing>) -> Reply<Maintenance> {
+        reply(changes::maintenance::cancel(self.core(), self.actor.clone()).await)
     }
 
     async fn add_operator(&self, request: Request<AddOperatorRequest>) -> Reply<Invitation> {

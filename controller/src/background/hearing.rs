@@ -9,7 +9,7 @@ use muster_proto::{
 };
 
 use crate::{
-    core::{View, apply_heard, streams::answers_at},
+    core::{View, apply_heard, commands, streams::answers_at},
     identity::NodeKey,
     model::{Effect, Online},
 };
@@ -48,18 +48,12 @@ fn hear_of_memory(view: &Arc<View>, controller: u32, item: Item) -> Result<()> {
         }
         Item::Answer(answer) if answer.to == view.store.controller => view.peers.deliver(answer),
         Item::Agents(agents) => drop(lock(&view.peers.agents).insert(controller, agents.sha256)),
-        Item::UpgradeRequest(request) => {
-            let names = request.names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
-            lock(&view.upgrades).request(names, request.attempt);
-        }
-        Item::UpgradeWave(wave) => {
-            for (name, offer) in wave.offers {
-                let name = name.parse()?;
-                lock(&view.upgrades).give_turn(&name, offer, view.clock.instant());
-                view.presence.live(&name).inspect(|live| live.wake());
+        Item::Relay(relay) if relay.to == view.store.controller => {
+            if let Err(error) = commands::hear(view, controller, &relay.sealed) {
+                tracing::warn!("ignoring a command from the database's news: {error:#}");
             }
         }
-        Item::Question(_) | Item::Answer(_) => {}
+        Item::Question(_) | Item::Answer(_) | Item::Relay(_) | Item::UpgradeRequest(_) | Item::UpgradeWave(_) => {}
         // Of a kind that only a newer controller knows.
         Item::EventKind(_) => view.signals.audit_log.send_replace(()),
         Item::Addressed(_) | Item::Released(_) | Item::Revised(_) | Item::Reported(_) => {}

@@ -13,9 +13,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{RETRY, supervisor::Supervisor};
 use crate::{
-    changes::{audit_log, pools, rollouts::WaveJudge},
+    changes::{
+        audit_log, holds, pools,
+        wave_judge::{Pace, WaveJudge},
+    },
     computer_accounts::ComputerAccounts,
     core::Core,
+    model::RolloutKind,
     rules::retention::{self, SeenIds},
     store::AdvisoryLock,
 };
@@ -23,6 +27,7 @@ use crate::{
 const PRUNING_PERIOD: Duration = Duration::from_secs(3600);
 const DIRECTORY_RETRY: Duration = Duration::from_secs(60);
 const WAVE_PAUSE: Duration = Duration::from_millis(100);
+const SLOW_WAVE_PAUSE: Duration = Duration::from_secs(5);
 
 pub async fn lead(
     core: Arc<Core>,
@@ -40,7 +45,8 @@ pub async fn lead(
             tasks.spawn("prune the audit log", prune_events(core.clone(), keep_events));
             tasks.spawn("free pool names", free_pool_names(core.clone()));
             tasks.spawn("disable computer accounts", disable_accounts(core.clone(), accounts.clone()));
-            tasks.spawn("judge waves", judge_waves(core.clone()));
+            tasks.spawn("end holds", end_holds(core.clone()));
+            RolloutKind::ALL.into_iter().for_each(|kind| tasks.spawn("judge waves", judge_waves(core.clone(), kind)));
             tokio::select! {
                 () = lock.lost() => is_leader.store(false, Ordering::SeqCst),
                 failure = tasks.failure() => return Err(failure),
@@ -80,19 +86,34 @@ async fn disable_accounts(core: Arc<Core>, accounts: Arc<ComputerAccounts>) -> R
     }
 }
 
-async fn judge_waves(core: Arc<Core>) -> Result<()> {
-    let (mut judge, mut snapshots) = (WaveJudge::default(), core.snapshots());
+async fn end_holds(core: Arc<Core>) -> Result<()> {
+    loop {
+        if let Err(error) = holds::end_expired(&core).await {
+            tracing::error!("end holds: {error:#}");
+        }
+        sleep(RETRY).await;
+    }
+}
+
+async fn judge_waves(core: Arc<Core>, kind: RolloutKind) -> Result<()> {
+    let (mut judge, mut snapshots, mut status) =
+        (WaveJudge::new(kind), core.snapshots(), core.signals.status.subscribe());
     loop {
         snapshots.mark_unchanged();
+        status.mark_unchanged();
         let started = Instant::now();
-        match judge.look(&core).await {
-            Ok(false) => {
-                snapshots.changed().await?;
-                continue;
+        let pace = judge.look(&core).await.unwrap_or_else(|error| {
+            tracing::error!("judge a wave: {error:#}");
+            Pace::Quick
+        });
+        let pause = WAVE_PAUSE.max(started.elapsed() * 4);
+        match pace {
+            Pace::Idle => snapshots.changed().await?,
+            Pace::Quick => sleep(pause.min(Duration::from_secs(2))).await,
+            Pace::Slow => {
+                sleep(pause.min(SLOW_WAVE_PAUSE)).await;
+                let _ = timeout(SLOW_WAVE_PAUSE, status.changed()).await;
             }
-            Ok(true) => {}
-            Err(error) => tracing::error!("judge a wave: {error:#}"),
         }
-        sleep(WAVE_PAUSE.max(started.elapsed() * 4).min(Duration::from_secs(2))).await;
     }
 }

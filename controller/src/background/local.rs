@@ -24,7 +24,6 @@ use crate::{
     nodes::reports,
     queries::events::page_of_events,
     store::NewerSchema,
-    threads::heavy,
 };
 
 const LOG_PAUSE: Duration = Duration::from_millis(100);
@@ -114,20 +113,22 @@ pub async fn keep_reports_stored(core: Arc<Core>) -> Result<()> {
 }
 
 pub async fn upgrade_agents(
-    view: Arc<View>,
+    core: Arc<Core>,
     agents: Arc<Agents>,
     trial: Duration,
     is_leader: Arc<AtomicBool>,
 ) -> Result<()> {
     loop {
         for architecture in ARCHITECTURES {
-            if lock(&view.upgrades).has_architecture(architecture) {
+            if lock(&core.upgrades).has_architecture(architecture) {
                 let program = agents.load(architecture).await.ok().flatten();
-                lock(&view.upgrades).hand_out(architecture, program.map(|program| program.sha256.clone()));
+                lock(&core.upgrades).hand_out(architecture, program.map(|program| program.sha256.clone()));
             }
         }
         let started = Instant::now();
-        heavy(|| upgrades::advance(&view, trial, is_leader.load(Ordering::SeqCst)));
+        if let Err(error) = upgrades::review(&core, trial, is_leader.load(Ordering::SeqCst)).await {
+            tracing::error!("plan agent upgrades: {error:#}");
+        }
         sleep(RETRY.max(started.elapsed() * 50).min(Duration::from_secs(30))).await;
     }
 }

@@ -54,7 +54,7 @@ pub async fn start(
     tasks.spawn("keep the snapshot fresh", keep_snapshot_fresh(view.clone()));
     tasks.spawn("announce addresses", local::announce_rosters(view.clone()));
     tasks.spawn("store reports", local::keep_reports_stored(core.clone()));
-    tasks.spawn("upgrade agents", local::upgrade_agents(view.clone(), agents, settings.agent_trial, is_leader.clone()));
+    tasks.spawn("upgrade agents", local::upgrade_agents(core.clone(), agents, settings.agent_trial, is_leader.clone()));
     tasks.spawn("lead", leader::lead(core.clone(), accounts, settings.keep_events, is_leader));
     Ok(())
 }

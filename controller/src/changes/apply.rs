@@ -14,7 +14,7 @@ use muster_proto::{
 };
 
 use super::{
-    REEXPORT,
+    REEXPORT, holds,
     host_keys::make_host_keys,
     rollouts,
     secrets::{Replacement, generate_missing},
@@ -23,7 +23,7 @@ use crate::{
     audit::{Actor, AuditEvent, EventKind},
     core::{Core, Keys, revocation},
     identity::new_seed,
-    model::{DirectoryRow, GenerationRow, HostKeyRow, NodeRow, RolloutRow, selection::fold},
+    model::{DirectoryRow, GenerationRow, HostKeyRow, NodeRow, RolloutKind, RolloutRow, selection::fold},
     queries::{
         proposal,
         secrets::{exposure, new_values, presumed_given, unset_secrets},
@@ -31,7 +31,9 @@ use crate::{
     rules::{
         apply::{Decision, Proposal, note_on_waves, summary},
         cautions::{cautions, readdressed, returning_users},
+        comparison::Comparison,
         domain,
+        holds::note_on_held,
         host_keys::Owners,
         refusals::Allow,
     },
@@ -134,7 +136,10 @@ async fn store(
         reply.added = nodes.added(inventory);
         reply.removed = fold(nodes.removed_names());
         reply.rollout = rollout.as_ref().map(RolloutRow::describe);
-        reply.notes.extend(note_on_waves(request, rollout.as_ref()));
+        reply.notes.extend(note_on_waves(&snapshot, request, rollout.as_ref()));
+        let is_changed = |node: &&_| Comparison::new(&snapshot, &resolver, node).is_ok_and(|it| it.changes_machine());
+        let held = inventory.nodes.iter().filter(|node| snapshot.holds.contains_key(&node.name));
+        reply.notes.extend(note_on_held(&snapshot, held.filter(is_changed).map(|node| &node.name)));
         if !exposed.is_empty() {
             reply.notes.push(REEXPORT.into());
         }
@@ -184,6 +189,9 @@ async fn store(
     let sharers = nodeset::expand(&exposure.shared_host_keys).unwrap_or_default();
     exposure.shared_host_keys =
         nodeset::fold(sharers.iter().map(String::as_str).filter(|name| !leaving.contains(name)));
+    if !exposed.is_empty() {
+        reply.notes.extend(holds::note_on_revocation(core, &snapshot).await?);
+    }
     if snapshot.paused {
         reply.notes.push("the controller is no longer paused".into());
     }
@@ -230,7 +238,7 @@ async fn write(db: &mut Transaction, keys: &Keys, change: Change) -> Result<()> 
     db.add_generation(&change.generation, &change.source).await?;
     db.record(&change.event).await?;
     change.secrets.write(db).await?;
-    db.put_rollout(change.rollout.as_ref()).await
+    db.put_rollout(RolloutKind::Apply, change.rollout.as_ref()).await
 }
 
 impl SecretChanges {

@@ -9,7 +9,7 @@ use muster_proto::{
     v1::{Outcome, ResetRequest, Selection},
 };
 
-use super::{REEXPORT, host_keys::make_host_keys};
+use super::{REEXPORT, holds, host_keys::make_host_keys};
 use crate::{
     audit::{Actor, EventKind},
     core::{
@@ -22,7 +22,7 @@ use crate::{
         selection::{Selected, fold},
     },
     queries::secrets::{exposure, presumed_given},
-    rules::host_keys::Owners,
+    rules::{holds::note_on_held, host_keys::Owners},
     store::{Ban, Transaction},
     threads::heavy,
     words,
@@ -114,6 +114,7 @@ async fn reset_one(db: &mut Transaction, keys: &Keys, name: NodeName, new_token:
 
 fn notes_on_reset(snapshot: &Snapshot, done: &Reset, new_token: bool, names_a_pool: bool) -> BTreeSet<String> {
     let mut notes = BTreeSet::new();
+    notes.extend(note_on_held(snapshot, done.with_new_token.iter().chain(&done.with_same_token)));
     if !done.left_alone.is_empty() {
         notes.insert(format!("{} was reset under this id before, and is left alone", fold(&done.left_alone)));
     }
@@ -173,6 +174,9 @@ pub async fn revoke(core: &Arc<Core>, actor: Actor, selection: Selection) -> Res
         let mut notes = Vec::from_iter(pools.map(note_on_revoked_member).collect::<BTreeSet<_>>());
         if exposed.iter().any(|name| snapshot.inventory().serves_directory(name)) {
             notes.push(EXPOSED_DIRECTORY.into());
+        }
+        if !revoked.is_empty() {
+            notes.extend(holds::note_on_revocation(&core, &snapshot).await?);
         }
         if !exposed.is_empty() {
             notes.push(REEXPORT.into());

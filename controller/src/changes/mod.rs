@@ -2,14 +2,18 @@
 
 pub mod apply;
 pub mod audit_log;
+pub mod holds;
 pub mod host_keys;
 pub mod lifecycle;
+pub mod maintenance;
 pub mod pools;
 pub mod rollouts;
+pub mod run;
 pub mod secrets;
 pub mod upgrades;
 pub mod user_data;
 pub mod users;
+pub mod wave_judge;
 
 use crate::core::View;
 

@@ -14,6 +14,8 @@ fn is_due(view: &View, row: &NodeRow) -> bool {
     let snapshot = view.snapshot();
     let pool = row.pool.as_deref().and_then(|pool| snapshot.inventory().pools.get(pool));
     !snapshot.paused
+        // A held member may be off for its maintenance.
+        && !snapshot.holds.contains_key(&row.name)
         && snapshot.unreadable.is_none()
         && pool.zip(view.presence.absence(row)).is_some_and(|(pool, absence)| absence >= pool.forget_after)
 }

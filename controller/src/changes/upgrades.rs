@@ -1,68 +1,108 @@
-//! Brings each node the agent that the controller hands out.
+//! Starts the waves that bring each node the agent which the controller hands out.
 
-use std::time::Duration;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use muster_proto::{
     NodeName, lock,
     spec::AgentUpgrade,
-    v1::{Outcome, Selection, UpgradeRequest, UpgradeWave, news::Item},
+    v1::{Outcome, Selection},
 };
 
+use super::rollouts;
 use crate::{
-    audit::{Actor, EventKind},
+    audit::{Actor, AuditEvent, EventKind},
     core::{Core, View},
-    model::selection::{Selected, fold},
-    rules::upgrades::Situation,
+    model::{
+        RolloutKind, RolloutRow, Task,
+        selection::{Selected, fold},
+    },
+    queries::status::samples,
+    rules::{
+        holds::note_on_held,
+        upgrades::{Decision, Situation},
+    },
+    threads::heavy,
 };
 
-pub async fn upgrade_agents(core: &Core, actor: &Actor, selection: &Selection) -> Result<Outcome> {
-    core.require_here()?;
-    let names = Selected::explicit(&core.inventory(), selection)?.names(|_| true);
-    core.require_daemon("upgrade agents")?;
-    let (online, offline): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| core.presence.is_online(name));
-    core.record(actor.event(EventKind::UpgradeAgents, fold(&online), "")).await?;
-    let mut waves = lock(&core.upgrades);
-    let offline = fold(offline.iter().filter(|name| waves.is_behind(name)));
-    let attempt = core.clock.now_ms().unsigned_abs();
-    let requested = waves.request(online, attempt);
-    let (nodes, names) = (fold(&requested), requested.iter().map(ToString::to_string).collect());
-    core.peers.tell(Item::UpgradeRequest(UpgradeRequest { names, attempt }));
-    let left_out = (!offline.is_empty()).then(|| format!("these are offline, and are left out: {offline}"));
-    Ok(Outcome { nodes, notes: left_out.into_iter().collect(), ..Outcome::default() })
+pub async fn upgrade_agents(core: &Arc<Core>, actor: Actor, selection: Selection) -> Result<Outcome> {
+    core.exclusively(move |core| async move {
+        let snapshot = core.snapshot();
+        let mut names = Selected::explicit(snapshot.inventory(), &selection)?.names(|_| true);
+        core.require_daemon("upgrade agents")?;
+        let event =
+            actor.event(EventKind::UpgradeAgents, fold(names.iter().filter(|it| core.presence.is_online(it))), "");
+        names.retain(|name| lock(&core.upgrades).is_behind(name));
+        let mut notes = Vec::from_iter(note_on_held(&snapshot, &names));
+        names.retain(|name| !snapshot.holds.contains_key(name));
+        let (mut online, offline): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| core.presence.is_online(name));
+        notes.extend((!offline.is_empty()).then(|| format!("these are offline, and are left out: {}", fold(&offline))));
+        let nodes = fold(&online);
+        if online.is_empty() {
+            core.record(event).await?;
+        } else {
+            let earlier = snapshot.agent_upgrade.iter().filter(|it| it.is_running() && is_requested(it));
+            online.extend(
+                earlier.flat_map(|it| it.turns.keys()).filter(|it| lock(&core.upgrades).is_behind(it)).cloned(),
+            );
+            start(&core, online, true, event).await?;
+        }
+        Ok(Outcome { nodes, notes, ..Outcome::default() })
+    })
+    .await
 }
 
-/// Only the leader starts a wave.
-pub fn advance(view: &View, trial: Duration, is_leader: bool) {
+fn is_requested(rollout: &RolloutRow) -> bool {
+    rollout.job.as_ref().is_some_and(|job| matches!(job.task, Task::Agent { is_requested: true, .. }))
+}
+
+async fn start(core: &Core, names: Vec<NodeName>, is_requested: bool, event: AuditEvent) -> Result<()> {
+    let names: HashSet<_> = names.into_iter().collect();
+    let samples = samples(core, &core.snapshot(), HashSet::new(), |name| names.contains(name)).await?;
+    let nodes = samples.into_iter().map(|(name, sample)| (name, sample.baseline())).collect();
+    let id = core.clock.now_ms().unsigned_abs();
+    let rollout = lock(&core.upgrades).arrange(id, event.actor.clone(), is_requested, nodes);
+    rollouts::store(core, RolloutKind::Agent, Some(rollout), event).await
+}
+
+/// Every controller keeps its summary up to date. Only the leader starts and ends waves.
+pub async fn review(core: &Arc<Core>, trial: Duration, is_leader: bool) -> Result<()> {
+    let (snapshot, digests) = (core.snapshot(), lock(&core.upgrades).digests());
+    // A node must be able to fetch its offer from any controller.
+    let do_all_agree = core.peers.compare_agents(core.store.controller, &core.presence.other_controllers(), digests);
+    let decision = heavy(|| decide(core, trial));
+    if !is_leader || !do_all_agree || snapshot.paused || decision == Decision::Leave {
+        return Ok(());
+    }
+    let seen = snapshot.agent_upgrade.as_ref().map(RolloutRow::position);
+    let change = core.exclusively(move |core| async move {
+        let event = |detail: &str| Actor::Controller.event(EventKind::Rollout, "agent upgrade", detail);
+        match decision {
+            // An operator has acted meanwhile.
+            _ if core.snapshot().agent_upgrade.as_ref().map(RolloutRow::position) != seen => Ok(()),
+            Decision::Start(names) => {
+                start(&core, names.clone(), false, event(&format!("is due on {}", fold(&names)))).await
+            }
+            _ => rollouts::store(&core, RolloutKind::Agent, None, event("its waves have ended early")).await,
+        }
+    });
+    change.await
+}
+
+fn decide(view: &View, trial: Duration) -> Decision {
     let snapshot = view.snapshot();
     let is_automatic = |name: &NodeName| {
         let assigned = snapshot.inventory().node(name.as_str()).map(|node| snapshot.assigned(node));
         assigned.is_some_and(|(snapshot, node)| snapshot.resolver.access(node).upgrade.agent == AgentUpgrade::Auto)
     };
-    let digests = lock(&view.upgrades).digests();
-    // A node must be able to fetch its offer from any controller.
-    let is_in_charge =
-        view.peers.compare_agents(view.store.controller, &view.presence.other_controllers(), digests) && is_leader;
-    let situation = Situation {
-        is_automatic: &is_automatic,
-        is_online: &|name| view.presence.is_online(name),
-        // One change at a time, so that a failure has one suspect.
-        may_start: is_in_charge
-            && !snapshot.paused
-            && snapshot.rollout.as_ref().is_none_or(|rollout| rollout.halted.is_some()),
-        trial,
-        now: view.clock.instant(),
-    };
-    let mut waves = lock(&view.upgrades);
-    let before = waves.summary();
-    let wave = waves.advance(&situation);
-    wave.iter().filter_map(|name| view.presence.live(name)).for_each(|live| live.wake());
-    if !wave.is_empty() {
-        let offers = wave.iter().filter_map(|name| Some((name.to_string(), waves.offer(name)?))).collect();
-        view.peers.tell(Item::UpgradeWave(UpgradeWave { offers }));
-    }
-    match waves.summary() {
-        summary if summary == before => return,
+    let is_available = |name: &NodeName| view.presence.is_online(name) && !snapshot.holds.contains_key(name);
+    let (mut agents, rollout) = (lock(&view.upgrades), snapshot.agent_upgrade.as_ref());
+    let before = agents.summary();
+    let (decision, offered) =
+        agents.review(&Situation { is_automatic: &is_automatic, is_available: &is_available, rollout, trial });
+    offered.iter().filter_map(|name| view.presence.live(name)).for_each(|live| live.wake());
+    match agents.summary() {
+        summary if summary == before => return decision,
         Some(summary) if !summary.trying.is_empty() => {
             tracing::info!(nodes = summary.trying, "upgrading the agents of {}", summary.trying)
         }
@@ -70,4 +110,5 @@ pub fn advance(view: &View, trial: Duration, is_leader: bool) {
         _ => {}
     }
     view.status_changed();
+    decision
 }

@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use super::{
-    Output, apply, changes, demo, deploy, events, export, facts, import, init, login, logs, operators, secret, serve,
-    show, ssh, status, terraform, ui, user, user_data, values::NamedNodes, wait,
+    Output, apply, changes, demo, deploy, drift, events, export, facts, hold, import, init, login, logs, maintenance,
+    operators, run, secret, serve, show, ssh, status, terraform, ui, user, user_data, values::NamedNodes, wait,
 };
 
 /// Sets up a cluster's machines from one inventory, and keeps them configured.
@@ -124,6 +124,18 @@ pub enum Command {
     Facts(facts::Options),
     /// Wait until nodes are connected and ready on the current generation, and their wave has passed
     Wait(wait::Options),
+    /// Show what nodes found changed and repaired, and what is due on held nodes
+    Drift(drift::Options),
+    /// Leave nodes alone: their agents look and report, and change nothing
+    Hold(hold::Options),
+    /// End a hold. The agents then make the changes that are due
+    Unhold(NamedNodes),
+    /// Run a program on nodes as root, and group equal output
+    Run(run::Options),
+    /// Drain and reboot nodes in waves
+    Reboot(maintenance::Options),
+    /// Drain nodes and upgrade their packages in waves, and reboot those that then need it
+    Patch(maintenance::Options),
     /// Let a rebuilt machine enrol under a node's name. The old machine is no longer accepted
     Reset(changes::ResetOptions),
     /// Stop trusting nodes that are stolen or retired

@@ -18,8 +18,18 @@ use super::{
 };
 use crate::{console, failure::bad_input, summary::abbreviated, words};
 
-const USUAL_FIELDS: [&str; 9] =
-    ["os.name", "kernel", "arch", "cpus", "memory_bytes", "gpus", "infiniband", "secure_boot", "agent_version"];
+const USUAL_FIELDS: [&str; 10] = [
+    "os.name",
+    "kernel",
+    "arch",
+    "cpus",
+    "memory_bytes",
+    "gpus",
+    "infiniband",
+    "secure_boot",
+    "agent_version",
+    "needs_reboot",
+];
 const VALUES_SHOWN: usize = 8;
 
 #[derive(clap::Args)]

@@ -7,19 +7,23 @@ mod changes;
 mod demo;
 mod deploy;
 mod doctor;
+mod drift;
 mod events;
 mod export;
 mod facts;
 mod git;
 mod history;
+mod hold;
 mod import;
 mod init;
 mod login;
 mod logs;
+mod maintenance;
 mod migrate;
 mod operators;
 mod output;
 mod plan;
+mod run;
 mod screen;
 mod secret;
 mod serve;
@@ -46,7 +50,6 @@ use crate::{
     client::{self, Target},
     console,
     failure::is_bad_input,
-    maintenance,
 };
 
 pub fn main() -> ExitCode {
@@ -100,6 +103,12 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Spec { node, explain } => spec::run(target, node, explain, output).await,
         Command::Facts(options) => facts::run(target, options, output).await,
         Command::Wait(options) => wait::run(target, options, output).await,
+        Command::Drift(options) => drift::run(target, options, output).await,
+        Command::Hold(options) => hold::hold(target, options, output).await,
+        Command::Unhold(nodes) => hold::unhold(target, nodes.into(), output).await,
+        Command::Run(options) => run::run(target, options, output).await,
+        Command::Reboot(options) => maintenance::run(target, false, options, output).await,
+        Command::Patch(options) => maintenance::run(target, true, options, output).await,
         Command::Reset(options) => changes::reset(target, options, output).await,
         Command::Revoke(nodes) => changes::revoke(target, nodes.into(), output).await,
         Command::RotateHostKeys(nodes) => changes::rotate_host_keys(target, nodes.into(), output).await,
@@ -120,6 +129,6 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Demo(options) => demo::run(options).await,
         Command::ManPages { directory } => Arguments::write_man_pages(&directory),
         Command::Relay => client::relay(&Target::new(state.as_deref(), None)).await,
-        Command::ReceiveState => maintenance::deploy::receive(&target.state).await,
+        Command::ReceiveState => crate::maintenance::deploy::receive(&target.state).await,
     }
 }

@@ -1,7 +1,9 @@
 //! `muster show`: one node's state, its way from boot to ready, and what to type next.
 
 use anyhow::Result;
-use muster_proto::v1::{Named, NodeDetail, NodeStatus, Span, StepReport, StepState};
+use muster_proto::v1::{
+    MaintenanceReport, MaintenanceStage, Named, NodeDetail, NodeStatus, Span, StepReport, StepState,
+};
 
 use super::{
     Output, Target,
@@ -52,10 +54,13 @@ fn enrolment(detail: &NodeDetail, node: &NodeStatus, screen: Screen) -> String {
     let state = screen.paint(node_style(node.state()), node.state().word());
     let given = |text: String| (!text.is_empty()).then_some(text);
     let past_error = detail.last_error.as_ref().filter(|error| !node.cause.ends_with(*error));
+    let stage = node.maintenance.as_ref().map(MaintenanceReport::stage);
     let fields = [
         ("cause", given(node.cause.clone())),
         ("waits for", node.root_cause.as_ref().map(culprit)),
         ("last error", past_error.zip(detail.last_error_at.as_ref()).map(|(error, at)| format!("{error} (at {at})"))),
+        ("held since", node.hold.as_ref().map(|hold| hold.since.clone())),
+        ("maintenance", stage.filter(|stage| *stage != MaintenanceStage::Done).map(|stage| stage.word().to_owned())),
         ("name", Some(detail.fqdn.clone())),
         ("address", node.ip.clone()),
         ("roles", given(node.roles.join(", "))),
@@ -115,7 +120,8 @@ fn items(node: &NodeStatus, screen: Screen, shows_all: bool) -> String {
     let width =
         shown.iter().map(|item| subject(item).chars().count()).filter(|width| *width <= widest).max().unwrap_or(0);
     let row = |item: &&StepReport| {
-        let state = screen.paint(step_style(item.state()), format_args!("{:7}", item.state().word()));
+        let word = if item.due { "due" } else { item.state().word() };
+        let state = screen.paint(step_style(item.state()), format_args!("{word:7}"));
         let took = (item.duration_ms > 0 && item.detail.is_empty()).then(|| words::span(item.duration_ms.into()));
         screen.hanging(&format!("  {state}  {:width$}  ", subject(item)), took.as_ref().unwrap_or(&item.detail), PLAIN)
     };

@@ -16,6 +16,12 @@ pub struct NamedNodes {
     nodes: Vec<String>,
 }
 
+impl SomeNodes {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+}
+
 impl From<SomeNodes> for Selection {
     fn from(arguments: SomeNodes) -> Self {
         Self { sets: arguments.nodes, is_single: false }

@@ -25,7 +25,7 @@ use crate::{
     client::watch::{News, RETRY, watch},
     console,
     failure::Silence,
-    summary::{groups, notices},
+    summary::{abbreviated, groups, notices},
 };
 
 /// However short the timeout, the controller gets this long for its first answer, and as long to confirm it.
@@ -54,6 +54,10 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let (selection, goal) = (Some(options.nodes.into()), Goal { allows_offline: options.allow_offline });
     let request = StatusRequest { selection, without_steps: output == Output::Text, ..StatusRequest::default() };
     let status = follow(target, request, goal, options.timeout).await?;
+    let held = nodeset::fold(status.nodes.iter().filter(|node| node.hold.is_some()).map(|node| node.name.as_str()));
+    if !held.is_empty() {
+        console::note(format_args!("Note: these are held, and are passed over: {}.", abbreviated(&held, 200)));
+    }
     if goal.is_reached(&status) {
         output.result(&status, || Picture::on(Screen::stdout()).whole(&status))?;
         notices::caveat(&status).into_iter().for_each(console::note);
@@ -74,11 +78,11 @@ impl Goal {
         node.state() == NodeState::Ready && (node.online || self.allows_offline && !node.contested)
     }
 
-    /// Nodes that are revoked, or off by design, hold nothing up, unless there are no others.
+    /// Nodes that are revoked, or off by design, hold nothing up, unless there are no others. Held nodes never do.
     fn awaited(self, status: &ClusterStatus) -> impl Iterator<Item = &NodeStatus> + Clone {
         let is_any_left = status.nodes.iter().any(|node| node.expected || self.accepts(node));
         let counts = move |node: &NodeStatus| node.expected || !is_any_left && node.state() != NodeState::Pending;
-        status.nodes.iter().filter(move |node| counts(node) && !self.accepts(node))
+        status.nodes.iter().filter(move |node| counts(node) && !self.accepts(node) && node.hold.is_none())
     }
 
     fn short_pools(self, status: &ClusterStatus) -> impl Iterator<Item = &PoolStatus> {
@@ -124,7 +128,10 @@ pub async fn follow(target: &Target, request: StatusRequest, goal: Goal, timeout
                 return Ok(ControlFlow::Break(news.ok()));
             }
             if let Ok(status) = &news {
-                show(Picture::on(Screen::stderr()).progress(status.nodes.iter().filter(|node| node.expected)));
+                show(
+                    Picture::on(Screen::stderr())
+                        .progress(status.nodes.iter().filter(|node| node.expected && node.hold.is_none())),
+                );
             }
             last = news;
             Ok(if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(None) })

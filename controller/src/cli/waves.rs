@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Enough for the controller to restart.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -32,7 +32,7 @@ pub struct Options {
     settle: Option<Duration>,
 }
 
-fn size(text: &str) -> Result<(u32, bool), String> {
+pub fn size(text: &str) -> Result<(u32, bool), String> {
     let (digits, is_percent) = text.strip_suffix('%').map_or((text, false), |digits| (digits, true));
     let size = digits.parse().ok().filter(|size| *size > 0 && (!is_percent || *size <= 100));
     size.map(|size| (size, is_percent)).ok_or_else(|| "write a number of nodes, or 1% to 100%".into())
@@ -40,10 +40,13 @@ fn size(text: &str) -> Result<(u32, bool), String> {
 
 impl Options {
     pub fn batch(&self) -> Option<Batch> {
-        let settle_ms = self.settle.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX));
-        let timeout_seconds = self.wave_timeout.as_secs();
-        self.batch.map(|(size, is_percent)| Batch { size, is_percent, timeout_seconds, settle_ms })
+        self.batch.map(|size| batch(size, self.wave_timeout, self.settle))
     }
+}
+
+pub fn batch((size, is_percent): (u32, bool), timeout: Duration, settle: Option<Duration>) -> Batch {
+    let settle_ms = settle.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX));
+    Batch { size, is_percent, timeout_seconds: timeout.as_secs(), settle_ms }
 }
 
 /// Returns the rollout if it halts.

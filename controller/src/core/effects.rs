@@ -43,9 +43,10 @@ fn apply(view: &View, effect: &Effect) {
 fn changes_snapshot(kind: EventKind) -> bool {
     use EventKind::*;
     match kind {
-        Apply | Rollout | Reset | Revoke | Forget | Restore | UserReset | UserLock | UserUnlock | Domain => true,
-        Enrol | Refusal | RotateHostKeys | UpgradeAgents | UserData | SecretRead | SecretSet | SecretRotate
-        | UserPassword | Backup | Deploy | Migrate | OperatorAdd | OperatorRemove | Login | Elevate | Denial => false,
+        Apply | Rollout | Reset | Revoke | Forget | Restore | UserReset | UserLock | UserUnlock | Domain
+        | UpgradeAgents | Hold | Unhold | Reboot | Patch => true,
+        Enrol | Refusal | RotateHostKeys | Run | UserData | SecretRead | SecretSet | SecretRotate | UserPassword
+        | Backup | Deploy | Migrate | OperatorAdd | OperatorRemove | Login | Elevate | Denial => false,
     }
 }
 

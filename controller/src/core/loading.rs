@@ -8,7 +8,7 @@ use muster_proto::NodeName;
 
 use super::keys::Keys;
 use crate::{
-    model::{NodeRow, ReadInventory, RolloutRow, Snapshot, StoredState, selection::fold},
+    model::{NodeRow, ReadInventory, RolloutKind, RolloutRow, Snapshot, StoredState, selection::fold},
     store::{Db, Reader},
     threads::heavy,
 };
@@ -16,9 +16,12 @@ use crate::{
 async fn stored_state(db: &mut Db) -> Result<StoredState> {
     // One reading, or a generation could be seen without the rollout that holds it back.
     let read = async |db: &mut Db| {
-        let (cluster, rollout) = (db.cluster().await?, db.rollout().await?);
+        let (cluster, rollout) = (db.cluster().await?, db.rollout(RolloutKind::Apply).await?);
+        let (maintenance, agent_upgrade) =
+            (db.rollout(RolloutKind::Maintenance).await?, db.rollout(RolloutKind::Agent).await?);
         let (known_nodes, directory) = (db.known_nodes().await?, db.directory().await?);
-        Ok(StoredState { cluster, rollout, known_nodes, directory, stamp: db.stamp().await? })
+        let (holds, stamp) = (db.holds().await?, db.stamp().await?);
+        Ok(StoredState { cluster, rollout, maintenance, agent_upgrade, holds, known_nodes, directory, stamp })
     };
     db.at_one_instant(read).await
 }

@@ -1,5 +1,6 @@
 //! One open cluster. A [`View`] can read all of it, and a [`Core`] can also commit.
 
+pub mod commands;
 mod effects;
 pub mod exports;
 mod keys;

@@ -11,7 +11,7 @@ use std::{
 
 use muster_proto::{
     NodeName, lock,
-    v1::{Log, NodeStream, Part},
+    v1::{CommandRequest, Log, NodeStream, Part},
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -40,6 +40,8 @@ pub struct Live {
     has_reported: AtomicBool,
     /// Those who want the node's log, and have yet to be passed on to it.
     pub log_readers: Mutex<Vec<oneshot::Sender<Log>>>,
+    /// Those that have yet to be passed on to it, each with the controller that wants the result.
+    pub commands: Mutex<Vec<(u32, Arc<CommandRequest>)>>,
     /// Those that the latest update has announced, until the node asks for them.
     pub parts_to_fetch: Mutex<Option<mpsc::Receiver<Part>>>,
 }
@@ -75,7 +77,7 @@ pub struct Presence {
 
 impl Live {
     fn new(key: NodeKey) -> Self {
-        let (woken, ended, is_stale, fault, has_reported, log_readers, parts_to_fetch) = Default::default();
+        let (woken, ended, is_stale, fault, has_reported, log_readers, commands, parts_to_fetch) = Default::default();
         Self {
             key,
             woken,
@@ -85,6 +87,7 @@ impl Live {
             fault,
             has_reported,
             log_readers,
+            commands,
             parts_to_fetch,
         }
     }

@@ -14,7 +14,9 @@ use anyhow::{Result, bail};
 use muster_inventory::Inventory;
 use tokio::sync::{Notify, Semaphore, watch};
 
-use super::{exports::Exports, keys::Keys, loading, peers::Peers, presence::Presence, unstored::Unstored};
+use super::{
+    commands::Commands, exports::Exports, keys::Keys, loading, peers::Peers, presence::Presence, unstored::Unstored,
+};
 use crate::{
     clock::Clock,
     failure::refusal,
@@ -45,6 +47,7 @@ pub struct View {
     pub clock: Clock,
     pub presence: Presence,
     pub peers: Peers,
+    pub commands: Commands,
     pub exports: Exports,
     pub upgrades: Mutex<AgentUpgrades>,
     pub unstored: Unstored,
@@ -88,6 +91,7 @@ impl View {
             key_file: KeyFile::in_directory(directory)?,
             presence: Presence::new(grace, store.is_shared(), clock.clone()),
             peers: Peers::new(store.is_shared()),
+            commands: Commands::default(),
             exports: Exports::default(),
             upgrades: Mutex::default(),
             unstored: Unstored::default(),
@@ -153,6 +157,7 @@ impl View {
             let servers = new.inventory().hosted_directory().into_iter().flat_map(|(_, hosted)| &hosted.servers);
             servers.filter_map(|server| self.presence.live(&server.node)).for_each(|live| live.wake());
         }
+        new.newly_ordered(&old).filter_map(|name| self.presence.live(name)).for_each(|live| live.wake());
         self.status_changed();
         Ok(())
     }
@@ -180,6 +185,17 @@ impl View {
     pub fn require_daemon(&self, to: &str) -> Result<()> {
         if !self.is_daemon() {
             bail!(refusal(format!("only a running controller can {to}; {}", self.how_to_start())));
+        }
+        Ok(())
+    }
+
+    /// For what acts on nodes at once.
+    pub fn require_serving(&self, to: &str) -> Result<()> {
+        self.require_daemon(to)?;
+        if self.snapshot().paused {
+            bail!(refusal(format!(
+                "a controller that is paused after a restore cannot {to}; `muster apply` resumes it"
+            )));
         }
         Ok(())
     }

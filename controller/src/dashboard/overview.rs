@@ -111,6 +111,7 @@ fn notices_of(status: &ClusterStatus, is_halted: bool) -> Vec<String> {
     let part = ClusterStatus {
         rollout: status.rollout.clone().filter(|rollout| is_wanted(&rollout.halted)),
         agent_upgrade: status.agent_upgrade.clone().filter(|upgrade| is_wanted(&upgrade.halted)),
+        maintenance: status.maintenance.clone().filter(|it| it.has_halted() == is_halted),
         pools: if is_halted { Vec::new() } else { status.pools.clone() },
         ..ClusterStatus::default()
     };

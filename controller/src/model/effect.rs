@@ -65,6 +65,7 @@ impl Effect {
             | Item::Question(_)
             | Item::Answer(_)
             | Item::Agents(_)
+            | Item::Relay(_)
             | Item::UpgradeRequest(_)
             | Item::UpgradeWave(_) => None,
         })

@@ -13,6 +13,6 @@ pub use effect::Effect;
 pub use enrolment::{Denial, Enrolment, Online};
 pub use hosted_directory::{AccountRow, DirectoryRow, Domain};
 pub use refusal::{Reason, RefusalRow};
-pub use rollout::{Baseline, RolloutRow, Turn};
-pub use rows::{ClusterRow, GenerationRow, HostKeyRow, Move, NodeRow, PackedReport, ReportRow};
+pub use rollout::{Baseline, Job, Phase, RolloutKind, RolloutRow, Task, Turn};
+pub use rows::{ClusterRow, GenerationRow, HoldRow, HostKeyRow, Move, NodeRow, PackedReport, ReportRow};
 pub use snapshot::{ReadInventory, Snapshot, StoredState};

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use muster_proto::{
     Family, NodeName,
     compression::decompress,
-    v1::{Commit, Report},
+    v1::{Commit, NodeHold, Report},
 };
 use prost::Message;
 
 use super::Enrolment;
+use crate::words;
 
 #[derive(Clone)]
 pub struct ClusterRow {
@@ -75,6 +76,21 @@ impl NodeRow {
             family: None,
             revision: 0,
         }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HoldRow {
+    pub who: String,
+    pub reason: String,
+    pub held_at: i64,
+    pub held_until: Option<i64>,
+}
+
+impl HoldRow {
+    pub fn describe(&self) -> NodeHold {
+        let (since, until) = (words::timestamp(self.held_at), self.held_until.map(words::timestamp));
+        NodeHold { who: self.who.clone(), reason: self.reason.clone(), since, until }
     }
 }
 

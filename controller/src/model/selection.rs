@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use muster_inventory::{Inventory, Node, Pool, spelling};
 use muster_proto::{NodeName, nodeset, plain_text, v1::Selection};
 
+use super::NodeRow;
 use crate::failure::bad_input;
 
 #[derive(Clone, Copy)]
@@ -67,6 +68,14 @@ impl<'a> Selected<'a> {
 
     pub fn names(&self, keep: impl Fn(&Chosen<'_>) -> bool) -> Vec<NodeName> {
         self.nodes.iter().filter(|chosen| keep(chosen)).map(|chosen| chosen.node.name.clone()).collect()
+    }
+
+    /// Those that a command reaches: not a revoked node or a pool's free name, unless it is named.
+    pub fn machines(&self, rows: &[NodeRow]) -> Vec<NodeName> {
+        let is_machine =
+            |row: &&NodeRow| row.enrolment.revoked_at.is_none() && (row.pool.is_none() || row.enrolment.key.is_some());
+        let machines: HashSet<_> = rows.iter().filter(is_machine).map(|row| &row.name).collect();
+        self.names(|chosen| chosen.is_named || machines.contains(&chosen.node.name))
     }
 
     pub fn named_pools(&self) -> impl Iterator<Item = &'a Pool> {

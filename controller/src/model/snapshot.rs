@@ -12,11 +12,11 @@ use muster_inventory::{Inventory, KnownNodes, Node, Resolved, Resolver, user_dat
 use muster_proto::{
     Family, NodeName, digest,
     parts::Blob,
-    v1::{Roster, Stamp},
+    v1::{Orders, Roster, Stamp},
 };
 use prost::Message;
 
-use super::{ClusterRow, DirectoryRow, Move, RolloutRow, selection::fold};
+use super::{ClusterRow, DirectoryRow, HoldRow, Move, Phase, RolloutKind, RolloutRow, selection::fold};
 
 /// Every update carries it.
 const LONGEST_STAMPED_SET: usize = 2000;
@@ -27,6 +27,9 @@ type SpecMarks = Mutex<HashMap<NodeName, ((Option<IpAddr>, Option<Family>), u64)
 pub struct StoredState {
     pub cluster: ClusterRow,
     pub rollout: Option<RolloutRow>,
+    pub maintenance: Option<RolloutRow>,
+    pub agent_upgrade: Option<RolloutRow>,
+    pub holds: HashMap<NodeName, HoldRow>,
     pub known_nodes: KnownNodes,
     pub directory: DirectoryRow,
     pub stamp: Stamp,
@@ -53,7 +56,11 @@ pub struct Snapshot {
     /// Leaves out pool members' addresses, which no spec but their own can read. Empty if nothing else is known.
     pub known_nodes_digest: Vec<u8>,
     pub spec_marks: Arc<SpecMarks>,
+    /// That of the current generation.
     pub rollout: Option<RolloutRow>,
+    pub maintenance: Option<RolloutRow>,
+    pub agent_upgrade: Option<RolloutRow>,
+    pub holds: HashMap<NodeName, HoldRow>,
     deploy_key: String,
     /// The generations that nodes keep until their waves.
     earlier: BTreeMap<u64, Self>,
@@ -62,12 +69,14 @@ pub struct Snapshot {
 impl Snapshot {
     /// `earlier` has the generations that the rollout keeps. `before` is the snapshot that this one replaces.
     pub fn new(
-        StoredState { cluster, rollout, mut known_nodes, directory, stamp }: StoredState,
+        stored: StoredState,
         current: ReadInventory,
         earlier: Vec<(u64, ReadInventory)>,
         deploy_key: &str,
         before: Option<&Self>,
     ) -> Self {
+        let StoredState { cluster, rollout, maintenance, agent_upgrade, holds, mut known_nodes, directory, stamp } =
+            stored;
         // The servers share one database, so its accounts cannot go out in waves.
         let hosts = |read: &&ReadInventory| read.inventory.hosted_directory().is_some();
         let latest_hosted = Some(&current).filter(hosts).or_else(|| earlier.iter().map(|(_, old)| old).rfind(hosts));
@@ -91,7 +100,19 @@ impl Snapshot {
         if let Some(old) = before.filter(gives_the_same_specs) {
             new.spec_marks = old.spec_marks.clone();
         }
-        Self { paused, lost_time, moved, secrets_in_doubt, stamp, rollout, earlier, ..new }
+        Self {
+            paused,
+            lost_time,
+            moved,
+            secrets_in_doubt,
+            stamp,
+            rollout,
+            maintenance,
+            agent_upgrade,
+            holds,
+            earlier,
+            ..new
+        }
     }
 
     pub fn of_generation(generation: u64, read: ReadInventory, known_nodes: KnownNodes, deploy_key: &str) -> Self {
@@ -115,6 +136,9 @@ impl Snapshot {
             known_nodes_digest: if facts.is_empty() { Vec::new() } else { digest(facts.iter().map(String::as_bytes)) },
             spec_marks: Arc::default(),
             rollout: None,
+            maintenance: None,
+            agent_upgrade: None,
+            holds: HashMap::new(),
             deploy_key: deploy_key.to_owned(),
             earlier: BTreeMap::new(),
             resolver: Resolver::new(read.inventory, known_nodes.into()),
@@ -150,6 +174,38 @@ impl Snapshot {
     /// The generation, and the wave that it has come to.
     pub fn progress(&self) -> (u64, Option<u32>) {
         (self.generation, self.rollout.as_ref().map(|rollout| rollout.wave))
+    }
+
+    pub fn rollout_of(&self, kind: RolloutKind) -> Option<&RolloutRow> {
+        match kind {
+            RolloutKind::Apply => self.rollout.as_ref(),
+            RolloutKind::Maintenance => self.maintenance.as_ref(),
+            RolloutKind::Agent => self.agent_upgrade.as_ref(),
+        }
+    }
+
+    /// `None` while the controller is paused, since it may have lost a hold.
+    pub fn orders(&self, name: &NodeName) -> Option<Orders> {
+        let hold = self.holds.get(name).map(HoldRow::describe);
+        let maintenance = self.maintenance.as_ref().filter(|_| hold.is_none()).and_then(|it| it.order_for(name));
+        (!self.paused).then_some(Orders { hold, maintenance })
+    }
+
+    /// Those whose orders, or offer of an agent, may differ from what `old` gave them.
+    pub fn newly_ordered<'a>(&'a self, old: &'a Self) -> impl Iterator<Item = &'a NodeName> {
+        let held =
+            self.holds.keys().chain(old.holds.keys()).filter(|name| self.holds.get(*name) != old.holds.get(*name));
+        let pairs =
+            [RolloutKind::Maintenance, RolloutKind::Agent].map(|kind| [self, old].map(|it| it.rollout_of(kind)));
+        let moved =
+            pairs.into_iter().filter(|[new, old]| new.map(RolloutRow::position) != old.map(RolloutRow::position));
+        held.chain(moved.flatten().flatten().flat_map(RolloutRow::current_wave))
+    }
+
+    /// It is held, or is being rebooted or patched, so it can show nothing about a generation.
+    pub fn is_out_of_service(&self, name: &NodeName) -> bool {
+        let job = self.maintenance.as_ref().and_then(|rollout| rollout.job_for(name));
+        self.holds.contains_key(name) || job.is_some_and(|job| job.phase == Phase::Changing)
     }
 
     /// The generation that a node is given: this one, or the one that it keeps until its wave.

@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use muster_proto::{
-    NodeName, SecretName, lock, nodeset,
-    v1::{Hello, Stamp},
+    NodeName, SecretName, lock, nodeset, plain_text,
+    v1::{Hello, NodeHold, Stamp},
 };
 use prost::Message;
 
@@ -19,9 +19,10 @@ use crate::{
         Core, Keys,
         revocation::{self, record_for},
     },
-    model::NodeRow,
+    model::{HoldRow, NodeRow},
     rules::lost_secrets::how_to_recover,
     store::{Db, Holding},
+    words,
 };
 
 const STAMP_LABEL: &str = "a stamp";
@@ -59,6 +60,31 @@ async fn is_forgotten(db: &mut Db, theirs: &Stamp) -> Result<bool> {
 
 /// Comes before the node is sent anything.
 pub async fn compare_pasts(core: &Core, name: &NodeName, hello: &Hello) -> Result<()> {
+    compare_stamps(core, name, hello).await?;
+    let Some(hold) = &hello.hold else { return Ok(()) };
+    hold_again(core, name, hold).await
+}
+
+/// A hold from the lost time stands, since ending it would undo someone's work. A node that lies holds only itself.
+async fn hold_again(core: &Core, name: &NodeName, hold: &NodeHold) -> Result<()> {
+    let snapshot = core.snapshot();
+    let is_lost = |since: &i64| snapshot.lost_time.is_some_and(|(from, to)| (from..=to).contains(since));
+    let Some(held_at) = words::seconds_of(&hold.since).filter(is_lost) else { return Ok(()) };
+    if snapshot.holds.contains_key(name) {
+        return Ok(());
+    }
+    let row = HoldRow {
+        who: "a restore".into(),
+        reason: plain_text(&format!("{}, as the node remembers from {}", hold.reason, hold.who), 300),
+        // So that it is taken back only once.
+        held_at: snapshot.lost_time.map_or(held_at, |(_, to)| to + 1),
+        held_until: hold.until.as_deref().and_then(words::seconds_of),
+    };
+    let (name, event) = (name.clone(), Actor::Controller.event(EventKind::Hold, name, &row.reason));
+    core.commit(move |db| Box::pin(async move { db.put_hold(&name, &row).await.and(db.record(&event).await) })).await
+}
+
+async fn compare_stamps(core: &Core, name: &NodeName, hello: &Hello) -> Result<()> {
     let opened = core.keys.master.open(STAMP_LABEL, &hello.stamp).ok();
     let Some(stamp) = opened.and_then(|bytes| Stamp::decode(&*bytes).ok()) else { return Ok(()) };
     if is_forgotten(&mut core.read().await?, &stamp).await? {

@@ -1,6 +1,7 @@
 //! One node's stream: updates are pushed down it, and reports come up.
 
 use std::{
+    collections::HashMap,
     net::IpAddr,
     sync::{Arc, Mutex},
     time::Duration,
@@ -12,7 +13,8 @@ use muster_proto::{
     compression::decompress_up_to,
     lock,
     v1::{
-        AgentMessage, ControllerMessage, Facts, Log, LogRequest, Ping, Report, Stored, Update, Welcome, agent_message,
+        AgentMessage, CommandOutcome, CommandOutput, CommandRequest, CommandResult, ControllerMessage, Facts, Log,
+        LogRequest, Orders, Ping, Report, ReportPiece, Stored, Update, Welcome, agent_message,
         controller_message::Body,
     },
 };
@@ -30,7 +32,7 @@ use super::{
     updates::Updates,
 };
 use crate::{
-    core::{presence::Live, streams::answers_at},
+    core::{commands, presence::Live, streams::answers_at},
     model::Reason,
     rules::{address::Whereabouts, untrusted},
 };
@@ -47,6 +49,8 @@ pub struct Session {
     nodes: Arc<Nodes>,
     caller: Caller,
     live: Arc<Live>,
+    /// The last that the node was sent.
+    orders: Mutex<Option<Box<Orders>>>,
 }
 
 struct Conversation<'a> {
@@ -58,6 +62,9 @@ struct Conversation<'a> {
     /// A report follows them, and shares its commit.
     facts: Option<Box<Facts>>,
     report_pieces: Vec<u8>,
+    result_pieces: Vec<u8>,
+    /// By command: the controller that wants its result. Any other result is dropped.
+    askers: HashMap<u64, u32>,
     whereabouts: Whereabouts,
     /// Those for whom the node has been asked for its log.
     log_readers: Vec<oneshot::Sender<Log>>,
@@ -77,7 +84,7 @@ impl Session {
             bail!(Status::already_exists("another machine is connected with this node's key"));
         };
         core.status_changed();
-        let session = Self { nodes, caller, live };
+        let session = Self { nodes, caller, live, orders: Mutex::default() };
         // A revocation that came in between found no stream to end.
         authorise(&session.nodes.core, &session.caller).await?;
         ensure!(!session.nodes.core.peers.is_cut_off(), CUT_OFF);
@@ -120,6 +127,8 @@ impl Session {
             stored_address: &stored_address,
             facts: None,
             report_pieces: Vec::new(),
+            result_pieces: Vec::new(),
+            askers: HashMap::new(),
             whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
             log_readers: Vec::new(),
         };
@@ -134,6 +143,7 @@ impl Session {
                 renew_in_seconds,
                 paused,
                 takes_compressed_reports: true,
+                orders: self.new_orders(),
             }),
         )
         .await?;
@@ -167,7 +177,19 @@ impl Session {
         }
     }
 
+    fn new_orders(&self) -> Option<Orders> {
+        let orders = self.nodes.core.snapshot().orders(self.caller.name())?;
+        (lock(&self.orders).replace(orders.clone().into()).as_deref() != Some(&orders)).then_some(orders)
+    }
+
+    async fn send_orders(&self, outbox: &Outbox) -> Result<()> {
+        let Some(sent) = self.new_orders().map(|orders| send(outbox, Body::Orders(orders))) else { return Ok(()) };
+        sent.await
+    }
+
     async fn deliver(&self, mut update: Box<Update>, outbox: &Outbox) -> Result<()> {
+        // A node must hear of its hold before it hears of a later generation.
+        self.send_orders(outbox).await?;
         let transfer = Transfer::split_off(&mut update, &self.live);
         send(outbox, Body::Update(*update)).await?;
         let Some(transfer) = transfer else { return Ok(()) };
@@ -178,6 +200,18 @@ impl Session {
 fn send(outbox: &Outbox, body: Body) -> impl Future<Output = Result<()>> {
     let message = Box::new(ControllerMessage { body: Some(body) });
     async { outbox.send(Ok(message)).await.ok().context("the stream has closed") }
+}
+
+/// Returns the pieces once they are whole.
+fn gather(pieces: &mut Vec<u8>, piece: ReportPiece) -> Result<Option<Vec<u8>>> {
+    pieces.extend(piece.data);
+    ensure!(pieces.len() <= MAX_REPORT_BYTES, Status::invalid_argument(BAD_REPORT));
+    Ok((!piece.continues).then(|| std::mem::take(pieces)))
+}
+
+fn unpack<M: Message + Default>(pieces: &[u8]) -> Result<M> {
+    let bytes = decompress_up_to(MAX_REPORT_BYTES, pieces, &[]).ok();
+    Ok(bytes.and_then(|bytes| M::decode(&*bytes).ok()).ok_or_else(|| Status::invalid_argument(BAD_REPORT))?)
 }
 
 impl Drop for Session {
@@ -206,7 +240,30 @@ impl Conversation<'_> {
             if live.is_probed() {
                 send(self.outbox, Body::Ping(Ping {})).await?;
             }
+            self.session.send_orders(self.outbox).await?;
             self.ask_for_log().await?;
+            self.pass_on_commands().await?;
+        }
+    }
+
+    async fn pass_on_commands(&mut self) -> Result<()> {
+        let requests = std::mem::take(&mut *lock(&self.session.live.commands));
+        for (asker, request) in requests {
+            self.askers.insert(request.id, asker);
+            if self.needs_upgrade {
+                let output = CommandOutput::without_text(CommandOutcome::NotStarted, "its agent is too old");
+                self.return_result(CommandResult { id: request.id, output: Some(output) });
+            } else {
+                send(self.outbox, Body::Command(CommandRequest::clone(&request))).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn return_result(&mut self, mut result: CommandResult) {
+        if let Some(asker) = self.askers.remove(&result.id) {
+            result.output.iter_mut().for_each(untrusted::clean_output);
+            commands::return_result(&self.session.nodes.core, asker, self.session.caller.name(), result);
         }
     }
 
@@ -227,11 +284,17 @@ impl Conversation<'_> {
                 send(self.outbox, Body::Stored(stored)).await?;
             }
             Some(agent_message::Body::ReportPiece(piece)) => {
-                self.report_pieces.extend(piece.data);
-                ensure!(self.report_pieces.len() <= MAX_REPORT_BYTES, Status::invalid_argument(BAD_REPORT));
-                if !piece.continues {
-                    let stored = self.store_pieces().await?;
+                if let Some(whole) = gather(&mut self.report_pieces, piece)? {
+                    let turn = self.session.nodes.report_turns.acquire().await?;
+                    let stored = self.store(unpack(&whole)?).await?;
+                    drop(turn);
                     send(self.outbox, Body::Stored(stored)).await?;
+                }
+            }
+            Some(agent_message::Body::CommandResult(result)) => self.return_result(result),
+            Some(agent_message::Body::CommandResultPiece(piece)) => {
+                if let Some(whole) = gather(&mut self.result_pieces, piece)?.filter(|_| !self.askers.is_empty()) {
+                    self.return_result(unpack(&whole)?);
                 }
             }
             Some(agent_message::Body::Facts(mut facts)) => {
@@ -249,15 +312,8 @@ impl Conversation<'_> {
         Ok(())
     }
 
-    async fn store_pieces(&mut self) -> Result<Stored> {
-        let _turn = self.session.nodes.report_turns.acquire().await?;
-        let bytes = decompress_up_to(MAX_REPORT_BYTES, &std::mem::take(&mut self.report_pieces), &[]).ok();
-        let report = bytes.and_then(|bytes| Report::decode(&*bytes).ok());
-        self.store(report.ok_or_else(|| Status::invalid_argument(BAD_REPORT))?).await
-    }
-
     async fn store(&mut self, mut report: Report) -> Result<Stored> {
-        let Session { nodes, caller, live } = self.session;
+        let Session { nodes, caller, live, .. } = self.session;
         untrusted::clean_report(&mut report);
         report.needs_upgrade = self.needs_upgrade;
         self.whereabouts.former = *lock(self.stored_address);

@@ -108,7 +108,7 @@ impl<'a> Updates<'a> {
             return Ok(None);
         }
         if let Some(standstill) = &self.standstill {
-            let agent_offer = lock(&self.nodes.core.upgrades).offer(self.caller.name());
+            let agent_offer = lock(&self.nodes.core.upgrades).offer(&self.snapshots.borrow(), self.caller.name());
             let update = Box::new(Update { agent_offer, ..Update::clone(standstill) });
             return Ok((self.sent.replace(update.clone()).as_ref() != Some(&update)).then_some(update));
         }
@@ -140,7 +140,7 @@ impl<'a> Updates<'a> {
             generation: basis.generation,
             revision: Revision::new(basis.revision, basis.spec_mark, snapshot, name).into(),
             waits: [basis.waits.clone(), self.exports.waits(&basis.needs, &basis.directory_servers)].concat(),
-            agent_offer: lock(&self.nodes.core.upgrades).offer(name),
+            agent_offer: lock(&self.nodes.core.upgrades).offer(&latest, name),
             assignment_digest: basis.assignment_digest.clone(),
             ..Update::default()
         });

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use muster_proto::{
     StepName, lock,
-    v1::{ClusterStatus, NodeState, NodeStatus, StatusRequest},
+    v1::{ClusterStatus, Maintenance, NodeState, NodeStatus, StatusRequest},
 };
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use tokio::sync::Mutex;
@@ -96,19 +96,22 @@ fn describe_nodes(series: &Series, status: &ClusterStatus, now: i64) -> Result<(
     let by_step = by_step.map(|step| (step.clone(), count(&|node| node.state() == Failed && node.step == step)));
     series.gauges("nodes_failed", "Failed nodes, by the step that is the cause.", "step", by_step)?;
 
-    let is_missing = |node: &NodeStatus| node.expected && !node.online && node.state() != Pending;
-    let is_late = |node: &NodeStatus| node.expected && (node.state() != Ready || !node.online);
+    let is_expected = |node: &NodeStatus| node.expected && node.hold.is_none();
+    let is_missing = |node: &NodeStatus| is_expected(node) && !node.online && node.state() != Pending;
+    let is_late = |node: &NodeStatus| is_expected(node) && (node.state() != Ready || !node.online);
     let missing = status.nodes.iter().filter(|node| is_missing(node));
     let oldest = missing.filter_map(|node| words::seconds_of(node.last_seen_at.as_ref()?)).min();
     let age = oldest.map_or(0, |time| (now - time).max(0));
     let short_pools = status.pools.iter().filter(|pool| !pool.fault.is_empty()).count();
     let has_halted = status.rollout.as_ref().is_some_and(|rollout| !rollout.halted.is_empty());
+    let is_maintenance_halted = status.maintenance.as_ref().is_some_and(Maintenance::has_halted);
     let has_fallen_back = status.agent_upgrade.as_ref().is_some_and(|upgrade| !upgrade.halted.is_empty());
     for (name, help, value) in [
         ("nodes_online", "Nodes that are connected.", count(&|node| node.online)),
         ("nodes_missing", "Enrolled nodes that are offline, and not by design.", count(&is_missing)),
         ("nodes_missing_age_seconds", "How long ago the longest missing node was last heard.", age as f64),
         ("nodes_not_ready", "Nodes that `muster wait` would wait for.", count(&is_late)),
+        ("nodes_held", "Nodes that an operator holds.", count(&|node| node.hold.is_some())),
         ("pools_below_min", "Pools with fewer ready members than their `min`.", short_pools as f64),
         ("generation", "The current generation.", status.generation as f64),
         ("paused", "1 after a restore, until the next apply.", status.paused.into()),
@@ -119,6 +122,7 @@ fn describe_nodes(series: &Series, status: &ClusterStatus, now: i64) -> Result<(
             (!status.unreadable.is_empty()).into(),
         ),
         ("rollout_halted", "1 while a rollout is halted.", has_halted.into()),
+        ("maintenance_halted", "1 while a reboot or a patch is halted.", is_maintenance_halted.into()),
         ("agent_upgrade_halted", "1 while agent upgrades are halted.", has_fallen_back.into()),
     ] {
         series.gauge(name, help, value)?;

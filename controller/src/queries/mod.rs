@@ -3,6 +3,7 @@
 pub mod bastion;
 pub mod detail;
 pub mod doctor;
+pub mod drift;
 pub mod events;
 pub mod formats;
 pub mod history;

@@ -22,6 +22,7 @@ use crate::{
     },
     rules::{
         causes::{self, Waiter},
+        maintenance,
         status::{Precision, node_status, pool_status, waiter},
         timeline,
         waves::NodeSample,
@@ -52,11 +53,16 @@ pub async fn status(view: &Arc<View>, request: StatusRequest) -> Result<ClusterS
     let selected = Selected::new(snapshot.inventory(), &selection)?;
     let is_free =
         |row: &NodeRow| row.pool.is_some() && row.enrolment.key.is_none() && row.enrolment.revoked_at.is_none();
+    let maintenance = heavy(|| {
+        let report_of = |name: &NodeName| observations.reports.get(name.as_str())?.unpack().report.maintenance;
+        maintenance::describe(&snapshot, report_of)
+    });
     let (typical_boot, waiters) = heavy(|| {
         let typical_boot = typical_boot(&selected, &observations);
         let waiter_of = |chosen: &Chosen<'_>| {
-            let observed =
-                observations.take(view, &chosen.node.name).filter(|it| chosen.is_named || !is_free(it.row))?;
+            let observed = observations
+                .take(view, &chosen.node.name)
+                .filter(|it| chosen.is_named || !is_free(it.row) || snapshot.holds.contains_key(&it.row.name))?;
             let (mut status, diagnosis) = node_status(&snapshot, *chosen, observed, Precision::Quick);
             if request.without_steps {
                 status.steps = Vec::new();
@@ -79,6 +85,7 @@ pub async fn status(view: &Arc<View>, request: StatusRequest) -> Result<ClusterS
         version,
         rollout: snapshot.rollout.as_ref().map(RolloutRow::describe),
         agent_upgrade: lock(&view.upgrades).summary(),
+        maintenance,
         typical_boot,
         fault: view.unstored.fault().unwrap_or_default(),
         start_command: start_command(&view.directory).into(),
@@ -129,13 +136,15 @@ pub async fn samples(
         let observed = observations.take(view, &node.name)?;
         // With no daemon, a node is taken to be there.
         let is_gone = observed.is_silent || observed.has_daemon && observed.absence.is_some();
+        let is_too_old = observed.report.as_ref().is_some_and(|row| row.report.needs_upgrade);
         let (mut status, diagnosis) = node_status(snapshot, chosen, observed, Precision::Exact);
         // One item that is done shows that there are any. The rest would fill the memory.
         let mut done = 0..;
         status.steps.retain(|step| !step.state().is_done() || done.next() == Some(0));
         status.steps.shrink_to_fit();
         let is_absent = is_gone && !status.online;
-        Some((node.name.clone(), NodeSample { status, is_current: diagnosis.is_current, is_absent }))
+        let (is_current, is_out_of_service) = (diagnosis.is_current, snapshot.is_out_of_service(&node.name));
+        Some((node.name.clone(), NodeSample { status, is_current, is_absent, is_too_old, is_out_of_service }))
     };
     Ok(heavy(|| snapshot.inventory().nodes.iter().filter(|node| is_wanted(&node.name)).filter_map(sample).collect()))
 }

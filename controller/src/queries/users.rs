@@ -96,8 +96,7 @@ async fn servers_behind(view: &View) -> Result<(Vec<NodeName>, bool)> {
         let state = line.filter(|_| diagnosis.is_current).map_or(StepState::Pending, |line| line.state());
         if !state.is_done() {
             behind.push(node.name.clone());
-            is_any_busy |=
-                status.online && !snapshot.paused && matches!(state, StepState::Pending | StepState::Running);
+            is_any_busy |= status.online && status.hold.is_none() && !snapshot.paused && state.is_unjudged();
         }
     }
     Ok((behind, is_any_busy))

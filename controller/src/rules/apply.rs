@@ -91,13 +91,17 @@ impl Proposal {
 }
 
 /// What the operator should know about the waves that were planned, or were not.
-pub fn note_on_waves(request: &ApplyRequest, rollout: Option<&RolloutRow>) -> Option<String> {
+pub fn note_on_waves(snapshot: &Snapshot, request: &ApplyRequest, rollout: Option<&RolloutRow>) -> Option<String> {
     let Some(rollout) = rollout else {
-        return request.batch.map(|_| "no enrolled node changes, so there are no waves".into());
+        return request.batch.map(|_| {
+            let nodes = if snapshot.holds.is_empty() { "enrolled node" } else { "enrolled node that is not held" };
+            format!("no {nodes} changes, so there are no waves")
+        });
     };
-    let unjudged = fold(rollout.turns.iter().filter(|(_, turn)| !turn.is_judged).map(|(name, _)| name));
+    let unjudged = rollout.turns.iter().filter(|(_, turn)| !turn.is_judged).map(|(name, _)| name);
+    let unjudged = fold(unjudged.filter(|name| !snapshot.holds.contains_key(*name)));
     (!unjudged.is_empty()).then(|| {
-        format!("these are offline, silent or not enrolled, so they go in a last wave that is not checked: {unjudged}")
+        format!("these are offline, silent, rebooting or not enrolled, so they go in a last wave that is not checked: {unjudged}")
     })
 }
 

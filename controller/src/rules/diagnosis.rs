@@ -2,11 +2,12 @@
 
 use muster_proto::{
     Progress, StepName,
-    v1::{NodeState, Report, StepReport, StepState},
+    v1::{MaintenanceStage, NodeHold, NodeState, Report, StepReport, StepState},
 };
 
 use super::{address, revision::Lag};
 use crate::model::{Denial, NodeRow, Reason, RefusalRow};
+use crate::words;
 
 pub struct Evidence<'a> {
     pub row: &'a NodeRow,
@@ -61,6 +62,8 @@ enum Remedy {
     UpgradeAgent,
     ReadLog,
     Patience,
+    Unhold,
+    Undrain,
 }
 
 pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
@@ -169,7 +172,7 @@ fn judge(report: &Report) -> Diagnosis {
     };
     let by_weight = [StepState::Failed, StepState::Waiting, StepState::Running, StepState::Blocked, StepState::Pending];
     // What is not required explains nothing about a node that is not ready, and is all there is to say of one that is.
-    let telling = || report.steps.iter().filter(|step| step.optional == (state == NodeState::Ready));
+    let telling = || report.steps.iter().filter(|step| step.optional == (state == NodeState::Ready) && !step.due);
     // An item that only waits for another of this node's says less than that one.
     let most_telling =
         |state: &StepState| telling().filter(|step| step.state() == *state).min_by_key(|step| step.follows);
@@ -180,8 +183,11 @@ fn judge(report: &Report) -> Diagnosis {
             let cause = warning.map(|step| format!("warning: {}: {}", subject(step), step.detail)).unwrap_or_default();
             return Diagnosis { state, cause, ..Diagnosis::default() };
         }
-        let remedy = Remedy::ReadLog;
-        return Diagnosis { state, cause: report.error.clone(), remedy, ..Diagnosis::default() };
+        let (cause, remedy) = match report.steps.iter().filter(|step| step.due).count() {
+            due @ 1.. if report.error.is_empty() => (format!("{} due", words::count(due, "change")), Remedy::Nothing),
+            _ => (report.error.clone(), Remedy::ReadLog),
+        };
+        return Diagnosis { state, cause, remedy, ..Diagnosis::default() };
     };
     let remark = if step.optional { " (not required)" } else { "" };
     let detail = if step.detail.is_empty() { step.state().word() } else { &step.detail };
@@ -217,6 +223,20 @@ pub fn error_in(report: &Report) -> Option<String> {
 }
 
 impl Diagnosis {
+    /// Puts first what keeps a node out of service on purpose, or by a drain that could not be undone.
+    pub fn with_orders(self, hold: Option<&NodeHold>, report: &Report) -> Self {
+        let stuck = report.maintenance.as_ref().filter(|it| it.stage() == MaintenanceStage::StillDrained);
+        let (first, remedy) = match (hold, stuck) {
+            (Some(hold), _) if report.on_hold || self.state == NodeState::Pending => (hold.to_string(), Remedy::Unhold),
+            (Some(hold), _) => (format!("{hold}; its agent has yet to confirm that"), Remedy::Unhold),
+            (None, Some(stuck)) if self.state == NodeState::Ready => {
+                (format!("warning: it may still be drained: {}", stuck.failure), Remedy::Undrain)
+            }
+            (None, _) => return self,
+        };
+        Self { cause: if self.cause.is_empty() { first } else { format!("{first}; {}", self.cause) }, remedy, ..self }
+    }
+
     pub fn advice(&self, row: &NodeRow, online: bool, how_to_start: &str) -> Option<String> {
         let name = &row.name;
         let token = row.pool.as_deref().unwrap_or(name.as_str());
@@ -252,6 +272,10 @@ impl Diagnosis {
             ),
             Remedy::ReadLog if online => format!("The agent keeps trying. `muster logs {name}` has its log."),
             Remedy::ReadLog => format!("`journalctl -u muster-agent` on {name} has its log."),
+            Remedy::Unhold => format!("`muster drift {name}` shows what is due, and `muster unhold {name}` ends the hold."),
+            Remedy::Undrain => {
+                "Mend its `drain.undo`, and run the halted command again. Or put the node back in service by hand.".into()
+            }
             Remedy::Patience => "The agent goes on by itself once that is there.".into(),
         })
     }

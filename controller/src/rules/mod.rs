@@ -10,13 +10,16 @@ pub mod directory_accounts;
 pub mod domain;
 pub mod enrolment;
 pub mod history;
+pub mod holds;
 pub mod host_keys;
 pub mod lost_secrets;
+pub mod maintenance;
 pub mod node_diff;
 pub mod plan;
 pub mod refusals;
 pub mod retention;
 pub mod revision;
+pub mod run;
 pub mod shown;
 pub mod status;
 #[cfg(test)]

@@ -14,7 +14,7 @@ use super::{
     revision::lag,
 };
 use crate::{
-    model::{NodeRow, Online, RefusalRow, ReportRow, Snapshot, selection::Chosen},
+    model::{HoldRow, NodeRow, Online, RefusalRow, ReportRow, Snapshot, selection::Chosen},
     words,
 };
 
@@ -73,6 +73,8 @@ pub fn node_status(
     let is_off = !online && (row.enrolment.key.is_none() || is_silent || absence.is_some());
     let last_seen_at = row.enrolment.key.and(reported_at.max(left_at).max(row.enrolled_at));
     let report = report.unwrap_or_default();
+    let hold = snapshot.holds.get(&node.name).filter(|_| diagnosis.state != NodeState::Revoked).map(HoldRow::describe);
+    let diagnosis = diagnosis.with_orders(hold.as_ref(), &report);
     let status = NodeStatus {
         name: node.name.to_string(),
         roles: node.roles().to_vec(),
@@ -88,6 +90,9 @@ pub fn node_status(
         root_cause: None,
         last_seen_at: last_seen_at.filter(|_| !online).map(words::timestamp),
         contested: diagnosis.is_contested,
+        on_hold: hold.is_some() && report.on_hold,
+        hold,
+        maintenance: report.maintenance,
         pool: row.pool.clone(),
         expected: is_named || diagnosis.state != NodeState::Revoked && !(may_be_off && is_off),
     };

@@ -1,8 +1,8 @@
 //! Makes what a node sends safe to store and to print.
 
 use muster_proto::{
-    plain_text,
-    v1::{Facts, Log, Report},
+    MAX_OUTPUT_BYTES, MOST_REPAIRS, plain_lines, plain_text,
+    v1::{CommandOutput, Facts, Log, Report},
 };
 
 const MAX_CHARS: usize = 4096;
@@ -23,9 +23,21 @@ pub fn clean_report(report: &mut Report) {
         clean([&mut agent.version, &mut agent.architecture, &mut agent.sha256, &mut agent.failure]);
         agent.failed_offer.iter_mut().for_each(|offer| clean([&mut offer.sha256]));
     }
+    report.repairs.drain(..report.repairs.len().saturating_sub(MOST_REPAIRS));
+    for repair in &mut report.repairs {
+        clean([&mut repair.step, &mut repair.item, &mut repair.what, &mut repair.kept]);
+    }
+    report.maintenance.iter_mut().for_each(|it| clean([&mut it.failure, &mut it.boot_id]));
     for step in &mut report.steps {
         clean([&mut step.name, &mut step.item, &mut step.detail, &mut step.waits_for]);
     }
+}
+
+pub fn clean_output(output: &mut CommandOutput) {
+    output.keep_ends(MAX_OUTPUT_BYTES);
+    (output.stdout, output.stderr) = (plain_lines(&output.stdout), plain_lines(&output.stderr));
+    output.keep_ends(MAX_OUTPUT_BYTES);
+    clean([&mut output.detail]);
 }
 
 pub fn clean_log(log: &mut Log) {
@@ -34,6 +46,7 @@ pub fn clean_log(log: &mut Log) {
 
 pub fn clean_facts(facts: &mut Facts) {
     clean([&mut facts.hostname, &mut facts.kernel, &mut facts.arch, &mut facts.cpu_model, &mut facts.agent_version]);
+    clean([&mut facts.reboot_reason]);
     if let Some(os) = &mut facts.os {
         clean([&mut os.id, &mut os.version, &mut os.name]);
     }

@@ -1,115 +1,110 @@
-//! Whose turn it is to try a new agent. It does no I/O, and learns all that must outlast a restart from reports.
+//! Which nodes are due for another agent, in which waves they try it, and how a trial has gone.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use muster_proto::{
     NodeName, Progress,
-    v1::{AgentOffer, AgentProgram, AgentRollout, Report},
+    v1::{AgentOffer, AgentProgram, AgentRollout, Batch, Report},
 };
 
-use crate::model::selection::fold;
+use super::{
+    maintenance::still_well,
+    waves::{self, Health, NodeSample},
+};
+use crate::model::{Baseline, Job, RolloutRow, Snapshot, Task, selection::fold};
 
 /// Beyond its trial, a node needs time to finish its steps, to download, and to come back.
 const SLACK: Duration = Duration::from_secs(600);
 
 pub struct Situation<'a> {
     pub is_automatic: &'a dyn Fn(&NodeName) -> bool,
-    pub is_online: &'a dyn Fn(&NodeName) -> bool,
-    pub may_start: bool,
+    /// It is online, and not held.
+    pub is_available: &'a dyn Fn(&NodeName) -> bool,
+    pub rollout: Option<&'a RolloutRow>,
     pub trial: Duration,
-    pub now: Instant,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decision {
+    Leave,
+    /// The rollout is of an agent that is no longer handed out, or has halted for a node that is accounted for by now.
+    End,
+    Start(Vec<NodeName>),
+}
+
+/// What the nodes' reports say of their agents.
 #[derive(Default)]
 pub struct AgentUpgrades {
     /// Digests, by architecture.
-    handed_out: HashMap<&'static str, String>,
-    nodes: BTreeMap<NodeName, NodeUpgrade>,
+    handed_out: BTreeMap<String, String>,
+    nodes: BTreeMap<NodeName, NodeAgent>,
+    /// For those that wait for no wave.
+    direct_offers: HashMap<NodeName, AgentOffer>,
     summary: Option<AgentRollout>,
+    trial: Duration,
 }
 
-#[derive(Default)]
-struct NodeUpgrade {
+struct NodeAgent {
     program: AgentProgram,
     is_ready: bool,
     /// It has no spec, and can be sent none, so a new agent cannot make it worse.
     is_stuck: bool,
-    /// The attempt that an operator has asked for.
-    requested: Option<u64>,
-    turn: Option<Turn>,
-    /// A digest with which it did not come back in time.
-    lost_with: Option<String>,
 }
 
-struct Turn {
-    offer: AgentOffer,
-    was_ready: bool,
-    deadline: Instant,
+fn runs(program: &AgentProgram, sha256: &str) -> bool {
+    program.sha256 == sha256 && !program.on_trial
 }
 
-impl NodeUpgrade {
-    fn runs(&self, sha256: &str) -> bool {
-        self.program.sha256 == sha256 && !self.program.on_trial
-    }
+/// Why it has gone back from this offer, and will not try it again.
+fn fallback(program: &AgentProgram, AgentOffer { sha256, attempt, .. }: &AgentOffer) -> Option<String> {
+    let failed = program.failed_offer.as_ref().filter(|failed| failed.sha256 == *sha256 && !runs(program, sha256))?;
+    (*attempt == 0 || *attempt == failed.attempt).then(|| format!("fell back: {}", program.failure))
+}
 
-    fn failure(&self, sha256: &str) -> Option<String> {
-        if self.lost_with.as_deref() == Some(sha256) && !(self.runs(sha256) && self.is_ready) {
-            return Some("did not turn ready again".into());
-        }
-        let failed = self.program.failed_offer.as_ref().filter(|offer| offer.sha256 == sha256 && !self.runs(sha256))?;
-        let is_retried = self.requested.is_some_and(|attempt| attempt != failed.attempt);
-        (!is_retried).then(|| format!("fell back: {}", self.program.failure))
-    }
+/// An image may bring a newer agent than the controller has, and that is no reason to replace it.
+fn is_newer(program: &AgentProgram) -> bool {
+    let numbers = |version: &str| version.split('.').map_while(|part| part.parse().ok()).collect::<Vec<u64>>();
+    numbers(&program.version) > numbers(env!("CARGO_PKG_VERSION"))
+}
 
-    /// An image may bring a newer agent than the controller has, and that is no reason to replace it.
-    fn is_newer(&self) -> bool {
-        let numbers = |version: &str| version.split('.').map_while(|part| part.parse().ok()).collect::<Vec<u64>>();
-        numbers(&self.program.version) > numbers(env!("CARGO_PKG_VERSION"))
-    }
+fn offer_of(job: &Job, program: &AgentProgram) -> Option<AgentOffer> {
+    let Task::Agent { digests, is_requested, trial_seconds } = &job.task else { return None };
+    let (sha256, attempt) = (digests.get(&program.architecture)?.clone(), if *is_requested { job.id } else { 0 });
+    Some(AgentOffer { sha256, attempt, trial_seconds: *trial_seconds })
+}
 
-    fn give_turn(&mut self, offer: AgentOffer, now: Instant) {
-        let deadline = now + Duration::from_secs(offer.trial_seconds) + SLACK;
-        self.turn = Some(Turn { offer, was_ready: self.is_ready, deadline });
-    }
-
-    /// Returns whether the turn has just ended badly.
-    fn judge_turn(&mut self, wanted: Option<&String>, now: Instant) -> bool {
-        let Some(turn) = self.turn.take().filter(|turn| Some(&turn.offer.sha256) == wanted) else { return false };
-        let sha256 = &turn.offer.sha256;
-        if self.runs(sha256) && (self.is_ready || !turn.was_ready) {
-            self.requested = None;
-        } else if self.failure(sha256).is_none() && now < turn.deadline {
-            self.turn = Some(turn);
-        } else {
-            self.lost_with = self.failure(sha256).is_none().then(|| sha256.clone());
-            return true;
-        }
-        false
+/// For a node of the open wave.
+pub fn health(job: &Job, sample: &NodeSample, before: &Baseline) -> Health {
+    let program = sample.status.agent.as_ref().filter(|_| sample.status.hold.is_none());
+    let Some((program, offer)) = program.and_then(|it| Some((it, offer_of(job, it)?))) else { return Health::Excused };
+    match fallback(program, &offer) {
+        Some(why) => Health::Worse(why),
+        None if runs(program, &offer.sha256) => still_well(sample, before),
+        None if sample.status.online => Health::Late("the new agent has not passed its trial".into()),
+        None => Health::Late("offline".into()),
     }
 }
 
 impl AgentUpgrades {
     pub fn note(&mut self, name: &NodeName, report: &Report) {
-        let Some(program) = &report.agent else { return self.forget(name) };
-        let enrolment = self.nodes.entry(name.clone()).or_default();
-        (enrolment.program, enrolment.is_ready) = (program.clone(), report.progress() == Progress::Ready);
-        enrolment.is_stuck = report.needs_upgrade && report.generation == 0;
-    }
-
-    fn forget(&mut self, name: &NodeName) {
-        self.nodes.remove(name);
+        let (is_ready, is_stuck) =
+            (report.progress() == Progress::Ready, report.needs_upgrade && report.generation == 0);
+        match report.agent.clone() {
+            Some(program) => self.nodes.insert(name.clone(), NodeAgent { program, is_ready, is_stuck }),
+            None => self.nodes.remove(name),
+        };
     }
 
     pub fn has_architecture(&self, architecture: &str) -> bool {
         self.nodes.values().any(|node| node.program.architecture == architecture)
     }
 
-    pub fn hand_out(&mut self, architecture: &'static str, sha256: Option<String>) {
+    pub fn hand_out(&mut self, architecture: &str, sha256: Option<String>) {
         self.handed_out.remove(architecture);
-        self.handed_out.extend(sha256.map(|sha256| (architecture, sha256)));
+        self.handed_out.extend(sha256.map(|sha256| (architecture.to_owned(), sha256)));
     }
 
     pub fn digests(&self) -> Vec<String> {
@@ -118,90 +113,107 @@ impl AgentUpgrades {
         digests
     }
 
-    /// For a wave that another controller has started.
-    pub fn give_turn(&mut self, name: &NodeName, offer: AgentOffer, now: Instant) {
-        if let Some(node) = self.nodes.get_mut(name) {
-            node.give_turn(offer, now);
-        }
-    }
-
-    pub fn offer(&self, name: &NodeName) -> Option<AgentOffer> {
-        Some(self.nodes.get(name)?.turn.as_ref()?.offer.clone())
+    pub fn offer(&self, snapshot: &Snapshot, name: &NodeName) -> Option<AgentOffer> {
+        let job = snapshot.agent_upgrade.as_ref().and_then(|rollout| rollout.job_for(name));
+        let of_wave = job.and_then(|job| offer_of(job, &self.nodes.get(name)?.program));
+        of_wave.or_else(|| self.direct_offers.get(name).cloned()).filter(|_| !snapshot.holds.contains_key(name))
     }
 
     pub fn summary(&self) -> Option<AgentRollout> {
         self.summary.clone()
     }
 
+    fn wanted(&self, node: &NodeAgent) -> Option<&String> {
+        self.handed_out.get(&node.program.architecture)
+    }
+
     pub fn is_behind(&self, name: &NodeName) -> bool {
-        let wanted = |node: &NodeUpgrade| self.handed_out.get(node.program.architecture.as_str());
-        self.nodes.get(name).is_some_and(|node| wanted(node).is_some_and(|sha256| !node.runs(sha256)))
+        self.nodes.get(name).is_some_and(|node| self.wanted(node).is_some_and(|sha256| !runs(&node.program, sha256)))
     }
 
-    /// Returns those that have another agent.
-    pub fn request(&mut self, mut names: Vec<NodeName>, attempt: u64) -> Vec<NodeName> {
-        names.retain(|name| self.is_behind(name));
-        for name in &names {
-            if let Some(node) = self.nodes.get_mut(name).filter(|node| node.turn.is_none()) {
-                (node.requested, node.lost_with) = (Some(attempt), None);
-            }
-        }
-        names
+    pub fn on_trial(&self) -> impl Iterator<Item = &NodeName> {
+        self.nodes.iter().filter(|(_, node)| node.program.on_trial).map(|(name, _)| name)
     }
 
-    /// Returns the nodes whose turn has just come.
-    pub fn advance(&mut self, situation: &Situation<'_>) -> Vec<NodeName> {
-        let Self { handed_out, nodes, .. } = self;
-        let wanted = |node: &NodeUpgrade| handed_out.get(node.program.architecture.as_str());
-        let bad_endings = nodes.values_mut().map(|node| node.judge_turn(wanted(node), situation.now));
-        if bad_endings.filter(|is_bad| *is_bad).count() > 0 {
-            nodes.values_mut().filter(|node| node.turn.is_none()).for_each(|node| node.requested = None);
-        }
-
-        let (mut proven, mut failures, mut due) = (0, Vec::new(), Vec::new());
-        for (name, node) in nodes.iter().filter(|(_, node)| node.turn.is_none()) {
-            let Some(sha256) = wanted(node) else { continue };
-            match node.failure(sha256) {
-                Some(failure) => failures.push((name, failure, (situation.is_automatic)(name))),
-                None if node.runs(sha256) => proven += usize::from(node.is_ready),
-                None if node.requested.is_some() || !node.is_newer() && (situation.is_automatic)(name) => {
-                    due.push((name, node));
-                }
-                None => {}
+    /// Brings the summary up to date. Also returns the nodes that have just been offered an agent outside any wave.
+    pub fn review(&mut self, situation: &Situation<'_>) -> (Decision, Vec<NodeName>) {
+        let Situation { is_automatic, is_available, rollout, trial } = *situation;
+        let job = rollout.and_then(|rollout| rollout.job.as_ref());
+        let turn = |name: &NodeName| rollout.filter(|it| it.is_running()).and_then(|it| it.turns.get(name));
+        let (mut failures, mut due, mut trying, mut direct) = (Vec::new(), Vec::new(), Vec::new(), HashMap::new());
+        for (name, node) in self.nodes.iter().filter(|(name, _)| self.is_behind(name)) {
+            let sha256 = self.wanted(node).cloned().unwrap_or_default();
+            let plain = AgentOffer { sha256, attempt: 0, trial_seconds: trial.as_secs() };
+            let offer = turn(name).and(job).and_then(|job| offer_of(job, &node.program)).unwrap_or(plain);
+            match fallback(&node.program, &offer) {
+                Some(why) => failures.push((name, why)),
+                None if rollout.is_some_and(|it| it.job_for(name).is_some()) => trying.push(name),
+                None if turn(name).is_some() => due.push(name),
+                None if is_newer(&node.program) || !is_automatic(name) => {}
+                None if node.is_stuck => drop(direct.insert(name.clone(), offer)),
+                None => due.push(name),
             }
         }
-        let is_halted = failures.iter().any(|(.., is_automatic)| *is_automatic);
-        let failed = fold(failures.iter().map(|(name, ..)| *name));
-        let halted = failures.first().map(|(_, why, _)| format!("{failed} {why}")).unwrap_or_default();
+        let is_halted = failures.iter().any(|(name, _)| is_automatic(name));
+        if is_halted {
+            due.extend(self.nodes.keys().filter(|name| direct.remove(*name).is_some()));
+        }
+        let fallen = failures.first().map(|(_, why)| format!("{} {why}", fold(failures.iter().map(|(name, _)| *name))));
+        let summary = AgentRollout {
+            trying: fold(trying.into_iter().chain(direct.keys())),
+            waiting: fold(due.iter().copied()),
+            halted: fallen.or(rollout.and_then(|rollout| rollout.halted.clone())).unwrap_or_default(),
+        };
+        let available: Vec<_> = due.into_iter().filter(|name| is_available(name)).cloned().collect();
+        let decision = match rollout {
+            Some(rollout) if self.is_spent(rollout) => Decision::End,
+            None if !is_halted && !available.is_empty() => Decision::Start(available),
+            _ => Decision::Leave,
+        };
+        let offered = direct.iter().filter(|(name, offer)| self.direct_offers.get(*name) != Some(offer));
+        let offered = offered.map(|(name, _)| name.clone()).collect();
+        (self.summary, self.direct_offers) = (Some(summary).filter(|it| *it != AgentRollout::default()), direct);
+        self.trial = trial;
+        (decision, offered)
+    }
 
+    /// A fallback shows in the node's own reports. Only a node that is lost needs the halted rollout to say so.
+    fn is_spent(&self, rollout: &RolloutRow) -> bool {
+        let Some(job @ Job { task: Task::Agent { digests, .. }, .. }) = &rollout.job else { return true };
+        let is_lost = |name: &NodeName| {
+            let node = self.nodes.get(name).and_then(|node| Some((node, offer_of(job, &node.program)?)));
+            node.is_some_and(|(NodeAgent { program, is_ready, .. }, offer)| {
+                let was_ready = rollout.turns[name].baseline == Baseline::default();
+                fallback(program, &offer).is_none() && !(runs(program, &offer.sha256) && (*is_ready || !was_ready))
+            })
+        };
+        digests.iter().any(|(architecture, sha256)| self.handed_out.get(architecture) != Some(sha256))
+            || rollout.halted.is_some() && !rollout.current_wave().any(is_lost)
+    }
+
+    /// Each wave is as large as all that run the new agent by then, up to a tenth of the cluster.
+    pub fn arrange(
+        &self,
+        id: u64,
+        who: String,
+        is_requested: bool,
+        mut nodes: Vec<(NodeName, Baseline)>,
+    ) -> RolloutRow {
         // A node that is ready can show that the new agent keeps it so.
-        due.sort_by_key(|(_, node)| (node.requested.is_none(), !node.is_ready));
-        let is_trying = |(name, node): (&NodeName, &NodeUpgrade)| {
-            node.turn.is_some() || node.program.on_trial && (situation.is_online)(name)
-        };
-        let is_quiet = situation.may_start && !nodes.iter().any(is_trying);
-        let size = if is_quiet { proven.min(nodes.len() / 10).max(1) } else { 0 };
-        let can_go = |(name, node): &&(&NodeName, &NodeUpgrade)| {
-            (node.requested.is_some() || !is_halted) && (situation.is_online)(name)
-        };
-        let (stuck, working): (Vec<_>, Vec<_>) = due.iter().filter(can_go).partition(|(_, node)| node.is_stuck);
-        let stuck = stuck.into_iter().filter(|_| situation.may_start);
-        let wave: Vec<_> = stuck.chain(working.into_iter().take(size)).map(|(name, _)| (*name).clone()).collect();
-        let due: Vec<_> = due.into_iter().map(|(name, _)| name.clone()).collect();
-        for name in &wave {
-            let Some(node) = nodes.get_mut(name) else { continue };
-            let offer = AgentOffer {
-                sha256: wanted(node).cloned().unwrap_or_default(),
-                attempt: node.requested.unwrap_or_default(),
-                trial_seconds: situation.trial.as_secs(),
-            };
-            node.give_turn(offer, situation.now);
+        nodes.sort_by_cached_key(|(name, _)| (!self.nodes.get(name).is_some_and(|node| node.is_ready), name.clone()));
+        let is_proven =
+            |node: &&NodeAgent| node.is_ready && self.wanted(node).is_some_and(|it| runs(&node.program, it));
+        let (mut proven, mut waves, mut rest) = (self.nodes.values().filter(is_proven).count(), Vec::new(), &nodes[..]);
+        while !rest.is_empty() {
+            let wave;
+            (wave, rest) = rest.split_at(proven.min(self.nodes.len() / 10).clamp(1, rest.len()));
+            proven += wave.len();
+            waves.push(wave.to_vec());
         }
-
-        let trying = fold(nodes.iter().filter(|(_, node)| node.turn.is_some()).map(|(name, _)| name));
-        let waiting = fold(due.iter().filter(|name| nodes.get(*name).is_some_and(|node| node.turn.is_none())));
-        self.summary = Some(AgentRollout { trying, waiting, halted }).filter(|it| *it != AgentRollout::default());
-        wave
+        let task = Task::Agent { digests: self.handed_out.clone(), is_requested, trial_seconds: self.trial.as_secs() };
+        // The trial has settled it already.
+        let times = Batch { timeout_seconds: (self.trial + SLACK).as_secs(), settle_ms: Some(0), ..Batch::default() };
+        waves::of_job(Job::new(id, task, who, fold(nodes.iter().map(|(name, _)| name))), waves, &times)
     }
 }
 
@@ -210,14 +222,15 @@ mod tests {
     use muster_proto::v1::{StepReport, StepState};
 
     use super::*;
+    use crate::model::Phase;
 
     fn program(sha256: &str) -> AgentProgram {
         AgentProgram { architecture: "x86_64".into(), sha256: sha256.into(), ..AgentProgram::default() }
     }
 
-    fn report(waves: &mut AgentUpgrades, name: &NodeName, program: AgentProgram) {
+    fn report(agents: &mut AgentUpgrades, name: &NodeName, program: AgentProgram) {
         let steps = vec![StepReport { state: StepState::Ok.into(), ..StepReport::default() }];
-        waves.note(name, &Report { agent: Some(program), steps, ..Report::default() });
+        agents.note(name, &Report { agent: Some(program), steps, ..Report::default() });
     }
 
     fn node(number: usize) -> NodeName {
@@ -225,81 +238,85 @@ mod tests {
     }
 
     fn cluster(size: usize) -> AgentUpgrades {
-        let mut waves = AgentUpgrades::default();
-        (1..=size).for_each(|number| report(&mut waves, &node(number), program("old")));
-        waves.hand_out("x86_64", Some("new".into()));
-        waves
+        let mut agents = AgentUpgrades::default();
+        (1..=size).for_each(|number| report(&mut agents, &node(number), program("old")));
+        agents.hand_out("x86_64", Some("new".into()));
+        agents
     }
 
-    fn advance(waves: &mut AgentUpgrades, is_automatic: bool, later: Duration) -> Vec<NodeName> {
-        let (trial, now) = (Duration::from_secs(60), Instant::now() + later);
-        waves.advance(&Situation { is_automatic: &|_| is_automatic, is_online: &|_| true, may_start: true, trial, now })
+    fn review(
+        agents: &mut AgentUpgrades,
+        is_automatic: bool,
+        rollout: Option<&RolloutRow>,
+    ) -> (Decision, Vec<NodeName>) {
+        let trial = Duration::from_secs(60);
+        agents.review(&Situation { is_automatic: &|_| is_automatic, is_available: &|_| true, rollout, trial })
     }
 
-    fn fall_back(waves: &mut AgentUpgrades, name: &NodeName) {
-        let failed_offer = waves.offer(name);
-        report(waves, name, AgentProgram { failed_offer, failure: "it crashed".into(), ..program("old") });
+    fn opened(agents: &AgentUpgrades, is_requested: bool, count: usize) -> RolloutRow {
+        let nodes = (1..=count).map(|number| (node(number), Baseline::default())).collect();
+        let mut rollout = agents.arrange(7, String::new(), is_requested, nodes);
+        rollout.job.as_mut().unwrap().phase = Phase::Changing;
+        rollout
     }
 
     #[test]
-    fn waves_double_up_to_a_tenth_and_each_waits_for_the_last() {
-        let (mut waves, mut sizes) = (cluster(40), Vec::new());
-        while let wave @ [_, ..] = &advance(&mut waves, true, Duration::ZERO)[..] {
-            sizes.push(wave.len());
-            wave.iter().for_each(|name| report(&mut waves, name, AgentProgram { on_trial: true, ..program("new") }));
-            assert_eq!(advance(&mut waves, true, Duration::ZERO), []);
-            wave.iter().for_each(|name| report(&mut waves, name, program("new")));
-        }
-        assert_eq!(sizes, [1, 1, 2, 4, 4, 4, 4, 4, 4, 4, 4, 4]);
-        assert_eq!(waves.summary(), None);
+    fn waves_double_up_to_a_tenth() {
+        let rollout = opened(&cluster(40), false, 40);
+        let size = |wave| rollout.turns.values().filter(|turn| turn.wave == wave).count();
+        assert_eq!((1..=rollout.waves()).map(size).collect::<Vec<_>>(), [1, 1, 2, 4, 4, 4, 4, 4, 4, 4, 4, 4]);
     }
 
     #[test]
     fn a_fallback_halts_until_there_is_another_agent_or_a_request() {
-        let mut waves = cluster(3);
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), [node(1)]);
-        fall_back(&mut waves, &node(1));
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), []);
-        let AgentRollout { halted, waiting, .. } = waves.summary().unwrap();
+        let mut agents = cluster(3);
+        assert_eq!(review(&mut agents, true, None).0, Decision::Start((1..=3).map(node).collect()));
+        let halted = RolloutRow { halted: Some("n01 failed".into()), ..opened(&agents, false, 3) };
+        let failed_offer = offer_of(halted.job.as_ref().unwrap(), &program("old"));
+        report(&mut agents, &node(1), AgentProgram { failed_offer, failure: "it crashed".into(), ..program("old") });
+        assert_eq!(review(&mut agents, true, Some(&halted)).0, Decision::End);
+        assert_eq!(review(&mut agents, true, None).0, Decision::Leave);
+        let AgentRollout { halted, waiting, .. } = agents.summary().unwrap();
         assert_eq!((halted.as_str(), waiting.as_str()), ("n01 fell back: it crashed", "n[02-03]"));
 
-        waves.request(vec![node(1), node(2)], 7);
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), [node(1)]);
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), []);
-        assert_eq!(waves.offer(&node(1)).unwrap().attempt, 7);
-        fall_back(&mut waves, &node(1));
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), []);
+        let requested = opened(&agents, true, 2);
+        assert_eq!(review(&mut agents, true, Some(&requested)).0, Decision::Leave);
+        let expected = AgentRollout { trying: "n01".into(), waiting: "n[02-03]".into(), halted: String::new() };
+        assert_eq!(agents.summary(), Some(expected));
 
-        waves.hand_out("x86_64", Some("mended".into()));
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), [node(1)]);
+        agents.hand_out("x86_64", Some("mended".into()));
+        assert_eq!(review(&mut agents, true, Some(&requested)).0, Decision::End);
+        assert_eq!(review(&mut agents, true, None).0, Decision::Start((1..=3).map(node).collect()));
     }
 
     #[test]
     fn old_agents_with_no_spec_all_go_at_once() {
-        let mut waves = cluster(5);
-        for name in [node(4), node(5)] {
-            waves.note(&name, &Report { agent: Some(program("old")), needs_upgrade: true, ..Report::default() });
+        let mut agents = cluster(3);
+        for name in [node(2), node(3)] {
+            agents.note(&name, &Report { agent: Some(program("old")), needs_upgrade: true, ..Report::default() });
         }
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), [node(4), node(5), node(1)]);
+        let (decision, offered) = review(&mut agents, true, None);
+        assert_eq!((decision, fold(&offered)), (Decision::Start(vec![node(1)]), "n[02-03]".into()));
+        assert_eq!(review(&mut agents, true, None).1, []);
     }
 
     #[test]
-    fn a_node_that_never_comes_back_halts_the_waves() {
-        let mut waves = cluster(2);
-        advance(&mut waves, true, Duration::ZERO);
-        assert_eq!(advance(&mut waves, true, SLACK * 2), []);
-        assert_eq!(waves.summary().unwrap().halted, "n01 did not turn ready again");
-        report(&mut waves, &node(1), program("new"));
-        assert_eq!(advance(&mut waves, true, SLACK * 2), [node(2)]);
+    fn a_node_that_never_comes_back_keeps_the_waves_halted_until_it_does() {
+        let mut agents = cluster(2);
+        let halted = RolloutRow { halted: Some("n01 is lost".into()), ..opened(&agents, false, 2) };
+        assert_eq!(review(&mut agents, true, Some(&halted)).0, Decision::Leave);
+        assert_eq!(agents.summary().unwrap().halted, "n01 is lost");
+        report(&mut agents, &node(1), program("new"));
+        assert_eq!(review(&mut agents, true, Some(&halted)).0, Decision::End);
+        assert_eq!(review(&mut agents, true, None).0, Decision::Start(vec![node(2)]));
     }
 
     #[test]
     fn manual_nodes_and_newer_agents_wait_to_be_asked() {
-        let mut waves = cluster(1);
-        assert_eq!(advance(&mut waves, false, Duration::ZERO), []);
-        report(&mut waves, &node(1), AgentProgram { version: "999.0.0".into(), ..program("old") });
-        assert_eq!(advance(&mut waves, true, Duration::ZERO), []);
-        waves.request(vec![node(1)], 1);
-        assert_eq!(advance(&mut waves, false, Duration::ZERO), [node(1)]);
+        let mut agents = cluster(1);
+        assert_eq!(review(&mut agents, false, None).0, Decision::Leave);
+        report(&mut agents, &node(1), AgentProgram { version: "999.0.0".into(), ..program("old") });
+        assert_eq!(review(&mut agents, true, None).0, Decision::Leave);
+        assert!(agents.is_behind(&node(1)));
     }
 }

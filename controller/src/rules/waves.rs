@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::{Result, bail};
 use muster_proto::{
-    NodeName,
+    NodeName, nodeset,
     v1::{Batch, NodeState, NodeStatus, StepReport, StepState},
 };
 
 use super::{apply::Proposal, comparison::Comparison, diagnosis::subject};
 use crate::{
     failure::bad_input,
-    model::{Baseline, RolloutRow, Turn, selection::fold},
+    model::{Baseline, Job, Phase, RolloutKind, RolloutRow, Snapshot, Turn, selection::fold},
 };
 
 /// How long a wave must stay well. The first is the only one with nothing before it to go by.
@@ -33,11 +33,21 @@ pub struct NodeSample {
     pub is_current: bool,
     /// It is offline, and has had its time to connect.
     pub is_absent: bool,
+    /// Its agent is sent no spec, and takes no orders.
+    pub is_too_old: bool,
+    /// It is held, or is being rebooted or patched.
+    pub is_out_of_service: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Health {
     Well,
+    /// The wave goes on without it.
+    Excused,
+    /// It does long work that has a deadline of its own, such as a drain.
+    Busy,
+    /// It has yet to take up its order. That is late in the end, and no fault of a node whose waves have halted.
+    Waiting,
     Late(String),
     Quiet,
     /// It cannot take its spec at all.
@@ -66,7 +76,7 @@ impl Inherited {
 }
 
 impl NodeSample {
-    fn is_enrolled(&self) -> bool {
+    pub fn is_enrolled(&self) -> bool {
         !matches!(self.status.state(), NodeState::Pending | NodeState::Revoked)
     }
 
@@ -86,7 +96,12 @@ impl NodeSample {
         Baseline { failed, waiting, was_offline: self.is_absent }
     }
 
+    /// For the waves of a generation.
     pub fn health(&self, before: &Baseline) -> Health {
+        if self.is_out_of_service { Health::Well } else { self.compared_with(before) }
+    }
+
+    pub fn compared_with(&self, before: &Baseline) -> Health {
         let NodeStatus { online, cause, pool, .. } = &self.status;
         match self.status.state() {
             // A pool frees the name of a member that stays away.
@@ -180,16 +195,15 @@ fn arrange(candidates: &[Candidate<'_>], batch: &Batch, inherited: Inherited) ->
         node.earlier.filter(counts).filter(|_| node.sample.is_enrolled()).cloned()
     };
     let nodes = candidates.iter().map(|node| (node, harm(node))).filter(|(node, harm)| node.changes || harm.is_some());
-    let can_show =
-        |node: &Candidate<'_>| node.sample.is_enrolled() && !node.sample.is_absent && !node.sample.is_broken();
+    let takes_part = |node: &Candidate<'_>| node.sample.is_enrolled() && !node.sample.is_out_of_service;
+    let can_show = |node: &Candidate<'_>| takes_part(node) && !node.sample.is_absent && !node.sample.is_broken();
     let is_any_there = candidates.iter().any(|node| node.changes && can_show(node));
     let (mut judged, rest): (Vec<_>, Vec<_>) =
-        nodes.partition(|(node, harm)| harm.is_some() || can_show(node) || !is_any_there && node.sample.is_enrolled());
+        nodes.partition(|(node, harm)| harm.is_some() || can_show(node) || !is_any_there && takes_part(node));
     judged
         .sort_by_key(|(node, harm)| (harm.is_none(), !node.is_server, node.sample.status.state() != NodeState::Ready));
 
-    let size = batch.size as usize;
-    let size = if batch.is_percent { (judged.len() * size).div_ceil(100).max(1) } else { size };
+    let size = batch_size(batch, judged.len());
     // What is harmed and does not change takes a wave alone, so that no other node goes before it has recovered.
     let stuck = judged.iter().filter(|(node, _)| !node.changes).cloned().collect::<Vec<_>>();
     judged.retain(|(node, _)| node.changes);
@@ -205,8 +219,61 @@ fn arrange(candidates: &[Candidate<'_>], batch: &Batch, inherited: Inherited) ->
             turns.insert(node.name.clone(), Turn { wave, generation: node.generation, is_judged, baseline });
         }
     }
+    Some(paced(RolloutRow { job: None, wave: 1, timeout: Duration::ZERO, settle: None, halted: None, turns }, batch))
+}
+
+pub fn batch_size(batch: &Batch, nodes: usize) -> usize {
+    let size = batch.size as usize;
+    if batch.is_percent { (nodes * size).div_ceil(100).max(1) } else { size }
+}
+
+/// Running, with the batch's times.
+pub fn paced(rollout: RolloutRow, batch: &Batch) -> RolloutRow {
     let (timeout, settle) = (Duration::from_secs(batch.timeout_seconds), batch.settle_ms.map(Duration::from_millis));
-    Some(RolloutRow { wave: 1, timeout, settle, halted: None, turns })
+    RolloutRow { timeout, settle, halted: None, ..rollout }
+}
+
+/// A job's waves, each of which lists its nodes with what is wrong with them already.
+pub fn of_job(job: Job, waves: impl IntoIterator<Item = Vec<(NodeName, Baseline)>>, batch: &Batch) -> RolloutRow {
+    let mut turns = HashMap::new();
+    for (nodes, wave) in waves.into_iter().zip(1..) {
+        let turn = |(name, baseline)| (name, Turn { wave, generation: 0, is_judged: true, baseline });
+        turns.extend(nodes.into_iter().map(turn));
+    }
+    paced(RolloutRow { job: Some(job), wave: 1, timeout: Duration::ZERO, settle: None, halted: None, turns }, batch)
+}
+
+/// The rollout after a verdict, without its turns. `None` once nothing of it is to be kept.
+pub fn moved_on(rollout: &RolloutRow, halted: Option<String>, excused: &[NodeName]) -> Option<RolloutRow> {
+    let is_last = rollout.wave >= rollout.waves();
+    let (wave, phase) = match (rollout.kind(), rollout.phase()) {
+        _ if halted.is_some() => (rollout.wave, rollout.phase()),
+        (RolloutKind::Maintenance, Phase::Closed) => (rollout.wave, Phase::Draining),
+        (_, Phase::Closed | Phase::Draining) => (rollout.wave, Phase::Changing),
+        (RolloutKind::Maintenance, _) if is_last => (rollout.wave, Phase::Done),
+        _ if is_last => return None,
+        _ => (rollout.wave + 1, Phase::Closed),
+    };
+    let job = rollout.job.clone().map(|job| Job { phase, passed_over: adding(&job.passed_over, excused), ..job });
+    Some(RolloutRow { job, wave, halted, timeout: rollout.timeout, settle: rollout.settle, turns: HashMap::new() })
+}
+
+/// A nodeset with more names.
+pub fn adding(set: &str, names: &[NodeName]) -> String {
+    let earlier = if set.is_empty() { Vec::new() } else { nodeset::expand(set).unwrap_or_default() };
+    nodeset::fold(earlier.iter().map(String::as_str).chain(names.iter().map(NodeName::as_str)))
+}
+
+/// The rollout for whose sake a closed wave stays closed. A generation never waits.
+pub fn in_the_way(snapshot: &Snapshot, kind: RolloutKind) -> Option<&RolloutRow> {
+    let running = |kind| snapshot.rollout_of(kind).filter(|rollout| rollout.is_running());
+    match kind {
+        RolloutKind::Apply => None,
+        RolloutKind::Maintenance => {
+            running(RolloutKind::Apply).or(running(RolloutKind::Agent).filter(|it| it.is_open()))
+        }
+        RolloutKind::Agent => running(RolloutKind::Apply).or(running(RolloutKind::Maintenance)),
+    }
 }
 
 /// How long the wave has been under way, and since when in it every node has been well, or some node quiet.
@@ -214,6 +281,8 @@ fn arrange(candidates: &[Candidate<'_>], batch: &Batch, inherited: Inherited) ->
 pub struct WaveTimer {
     well_from: Option<Duration>,
     quiet_from: Option<Duration>,
+    /// The wave's timeout counts from here.
+    busy_until: Duration,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -240,17 +309,21 @@ impl WaveTimer {
         let too_late = format!("did not turn ready in {}", humantime::format_duration(rollout.timeout));
         let late = blame(&too_late, &|health| match health {
             Health::Late(cause) | Health::Broken(cause) => Some(cause),
+            Health::Waiting => Some("its agent has not begun"),
             _ => None,
         });
 
-        let is_well = healths.iter().all(|(_, health)| *health == Health::Well);
+        let is_well = healths.iter().all(|(_, health)| matches!(health, Health::Well | Health::Excused));
+        if healths.iter().any(|(_, health)| *health == Health::Busy) {
+            self.busy_until = elapsed;
+        }
         self.well_from = is_well.then(|| self.well_from.unwrap_or(elapsed));
         self.quiet_from = quiet.as_ref().map(|_| self.quiet_from.unwrap_or(elapsed));
         let has_lasted = |from: Option<Duration>, time| from.is_some_and(|from| elapsed - from >= time);
         let settle = rollout.settle.unwrap_or(if rollout.wave == 1 { FIRST_SETTLE } else { SETTLE });
-        let is_unjudged = rollout.turns.values().any(|turn| turn.wave == rollout.wave && !turn.is_judged);
-        let settle = if is_unjudged { Duration::ZERO } else { settle };
-        let is_over = elapsed >= rollout.timeout;
+        let is_unchanged = rollout.phase() == Phase::Draining || rollout.current_wave().next().is_none();
+        let settle = if is_unchanged { Duration::ZERO } else { settle };
+        let is_over = elapsed - self.busy_until >= rollout.timeout;
         let halt = failed.or(quiet.filter(|_| is_over || has_lasted(self.quiet_from, LONGEST_SILENCE)));
         match halt.or(late.filter(|_| is_over)) {
             Some(halt) => halt,
@@ -274,7 +347,7 @@ mod tests {
         NodeSample {
             status: NodeStatus { state, steps, online: true, ..NodeStatus::default() },
             is_current: true,
-            is_absent: false,
+            ..NodeSample::default()
         }
     }
 
@@ -297,6 +370,7 @@ mod tests {
     #[test]
     fn a_wave_passes_once_it_has_stayed_well_and_halts_once_it_has_stayed_quiet() {
         let rollout = RolloutRow {
+            job: None,
             wave: 1,
             timeout: Duration::from_secs(900),
             settle: None,

@@ -91,7 +91,10 @@ impl Transaction {
         self.run("UPDATE secrets SET changed_at = $1 WHERE changed_at > $1", values![now - 1]).await?;
         self.run("UPDATE reports SET reported_at = $1 WHERE reported_at > $1", values![now - 1]).await?;
         self.script(
-            "DELETE FROM operators WHERE public_key IS NULL;
+            // Waves from the backup would reboot nodes a second time.
+            "DELETE FROM rollout WHERE kind <> 'apply';
+             DELETE FROM rollout_turns WHERE kind <> 'apply';
+             DELETE FROM operators WHERE public_key IS NULL;
              UPDATE operators SET elevated_to = NULL;
              UPDATE nodes SET armed_at = NULL WHERE public_key IS NULL AND pool IS NULL",
         )

@@ -6,6 +6,7 @@ mod computer_accounts;
 mod copy;
 mod db;
 mod events;
+mod holds;
 mod host_keys;
 mod hosted_directory;
 mod nodes;

@@ -138,6 +138,7 @@ impl Transaction {
 
     pub async fn delete_node(&mut self, name: &NodeName) -> Result<()> {
         self.run("DELETE FROM nodes WHERE name = $1", values![name]).await?;
+        self.delete_hold(name).await?;
         self.forget_printed(name.as_str()).await
     }
 

@@ -1,14 +1,15 @@
-//! The rollout under way, if any: which node is in which wave, and how far it has come.
+//! The rollouts under way: which node is in which wave, and how far each has come.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use muster_proto::NodeName;
 
 use super::{
     Db, Transaction,
     value::{FromRow, Row, values},
 };
-use crate::model::{RolloutRow, Turn};
+use crate::model::{RolloutKind, RolloutRow, Turn};
 
 impl FromRow for Turn {
     fn read(row: &mut Row) -> Result<Self> {
@@ -17,41 +18,67 @@ impl FromRow for Turn {
     }
 }
 
+/// Without its turns.
+impl FromRow for RolloutRow {
+    fn read(row: &mut Row) -> Result<Self> {
+        let (wave, timeout, halted) = (row.take()?, Duration::from_secs(row.take()?), row.take()?);
+        let settle = row.take::<Option<u64>>()?.map(Duration::from_millis);
+        let job = row.take::<Option<String>>()?.map(|job| serde_json::from_str(&job)).transpose()?;
+        Ok(Self { job, wave, timeout, settle, halted, turns: Default::default() })
+    }
+}
+
+fn word(kind: RolloutKind) -> &'static str {
+    match kind {
+        RolloutKind::Apply => "apply",
+        RolloutKind::Maintenance => "maintenance",
+        RolloutKind::Agent => "agent",
+    }
+}
+
 impl Db {
-    pub async fn rollout(&mut self) -> Result<Option<RolloutRow>> {
-        let row = self.optional("SELECT wave, timeout_seconds, settle_ms, halted FROM rollout", values![]).await?;
-        let Some(((wave, timeout), settle_ms, halted)): Option<(_, Option<u64>, _)> = row else { return Ok(None) };
-        let select = "SELECT name, wave, generation, is_judged, baseline FROM rollout_nodes";
-        let turns = self.all(select, values![]).await?.into_iter().collect();
-        let (timeout, settle) = (Duration::from_secs(timeout), settle_ms.map(Duration::from_millis));
-        Ok(Some(RolloutRow { wave, timeout, settle, halted, turns }))
+    pub async fn rollout(&mut self, kind: RolloutKind) -> Result<Option<RolloutRow>> {
+        let Some(rollout) = self.rollout_without_turns(kind).await? else { return Ok(None) };
+        let select = "SELECT name, wave, generation, is_judged, baseline FROM rollout_turns WHERE kind = $1";
+        Ok(Some(RolloutRow { turns: self.all(select, values![word(kind)]).await?.into_iter().collect(), ..rollout }))
     }
 
-    /// The generation and the wave of a rollout that has not halted.
-    pub async fn wave_under_way(&mut self) -> Result<Option<(u64, u32)>> {
-        self.optional("SELECT generation, wave FROM cluster, rollout WHERE halted IS NULL", values![]).await
+    pub async fn rollout_without_turns(&mut self, kind: RolloutKind) -> Result<Option<RolloutRow>> {
+        let select = "SELECT wave, timeout_seconds, halted, settle_ms, job FROM rollout WHERE kind = $1";
+        self.optional(select, values![word(kind)]).await
     }
 }
 
 impl Transaction {
     /// `None` lets every node go.
-    pub async fn put_rollout(&mut self, rollout: Option<&RolloutRow>) -> Result<()> {
-        self.script("DELETE FROM rollout; DELETE FROM rollout_nodes").await?;
-        let mark = "UPDATE generations SET is_partial = $1 WHERE number = (SELECT generation FROM cluster)";
-        self.run(mark, values![rollout.is_some()]).await?;
-        let Some(RolloutRow { wave, timeout, settle, halted, turns }) = rollout else { return Ok(()) };
-        let settle_ms = settle.map(|settle| u64::try_from(settle.as_millis())).transpose()?;
-        let insert = "INSERT INTO rollout (wave, timeout_seconds, settle_ms, halted) VALUES ($1, $2, $3, $4)";
-        self.run(insert, values![wave, timeout.as_secs(), settle_ms, halted]).await?;
-        for (name, Turn { wave, generation, is_judged, baseline }) in turns {
-            let insert =
-                "INSERT INTO rollout_nodes (name, wave, generation, is_judged, baseline) VALUES ($1, $2, $3, $4, $5)";
-            self.run(insert, values![name, wave, generation, is_judged, serde_json::to_string(baseline)?]).await?;
+    pub async fn put_rollout(&mut self, kind: RolloutKind, rollout: Option<&RolloutRow>) -> Result<()> {
+        self.run("DELETE FROM rollout WHERE kind = $1", values![word(kind)]).await?;
+        self.run("DELETE FROM rollout_turns WHERE kind = $1", values![word(kind)]).await?;
+        if kind == RolloutKind::Apply {
+            let mark = "UPDATE generations SET is_partial = $1 WHERE number = (SELECT generation FROM cluster)";
+            self.run(mark, values![rollout.is_some()]).await?;
         }
-        Ok(())
+        let Some(rollout @ RolloutRow { wave, timeout, settle, turns, .. }) = rollout else { return Ok(()) };
+        let settle_ms = settle.map(|settle| u64::try_from(settle.as_millis())).transpose()?;
+        let insert = "INSERT INTO rollout (kind, wave, timeout_seconds, settle_ms) VALUES ($1, $2, $3, $4)";
+        self.run(insert, values![word(kind), wave, timeout.as_secs(), settle_ms]).await?;
+        for (name, Turn { wave, generation, is_judged, baseline }) in turns {
+            let insert = "INSERT INTO rollout_turns (kind, name, wave, generation, is_judged, baseline)
+                 VALUES ($1, $2, $3, $4, $5, $6)";
+            let baseline = serde_json::to_string(baseline)?;
+            self.run(insert, values![word(kind), name, wave, generation, is_judged, baseline]).await?;
+        }
+        self.move_rollout(rollout, &[]).await
     }
 
-    pub async fn set_wave(&mut self, wave: u32, halted: Option<&str>) -> Result<()> {
-        self.run("UPDATE rollout SET wave = $1, halted = $2", values![wave, halted]).await
+    /// Stores how far it has come. Of its turns, only those of `excused` change: they are no longer judged.
+    pub async fn move_rollout(&mut self, rollout: &RolloutRow, excused: &[NodeName]) -> Result<()> {
+        let (kind, job) = (word(rollout.kind()), rollout.job.as_ref().map(serde_json::to_string).transpose()?);
+        for name in excused {
+            self.run("UPDATE rollout_turns SET is_judged = 0 WHERE kind = $1 AND name = $2", values![kind, name])
+                .await?;
+        }
+        let update = "UPDATE rollout SET wave = $2, halted = $3, job = $4 WHERE kind = $1";
+        self.run(update, values![kind, rollout.wave, rollout.halted, job]).await
     }
 }

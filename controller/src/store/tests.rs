@@ -17,8 +17,8 @@ use crate::{
         operators::{Operator, Role},
     },
     model::{
-        AccountRow, Baseline, DirectoryRow, Domain, GenerationRow, HostKeyRow, Move, NodeRow, Reason, RefusalRow,
-        RolloutRow, Turn,
+        AccountRow, Baseline, DirectoryRow, Domain, GenerationRow, HoldRow, HostKeyRow, Job, Move, NodeRow, Reason,
+        RefusalRow, RolloutKind, RolloutRow, Task, Turn,
     },
 };
 
@@ -97,13 +97,29 @@ async fn generations_and_waves(db: &mut Transaction) -> Result<()> {
     assert!(!db.cluster().await?.paused);
 
     let turns = [(name("n1"), Turn { wave: 2, generation: 6, is_judged: true, baseline: Baseline::default() })].into();
-    db.put_rollout(Some(&RolloutRow { wave: 1, timeout: Duration::from_secs(60), settle: None, halted: None, turns }))
-        .await?;
-    assert_eq!(db.wave_under_way().await?, Some((7, 1)));
+    let apply = RolloutRow { job: None, wave: 1, timeout: Duration::from_secs(60), settle: None, halted: None, turns };
+    let reboot = RolloutRow { job: Some(Job::new(3, Task::Reboot, "ann".into(), "n1".into())), ..apply.clone() };
+    db.put_rollout(RolloutKind::Apply, Some(&apply)).await?;
+    db.put_rollout(RolloutKind::Maintenance, Some(&reboot)).await?;
+    db.put_rollout(RolloutKind::Agent, None).await?;
     assert!(db.generations().await?[0].is_partial);
-    db.set_wave(1, Some("why")).await?;
-    assert_eq!(db.wave_under_way().await?, None);
-    assert_eq!(db.rollout().await?.unwrap().kept_generations(), [6].into());
+    db.move_rollout(&RolloutRow { wave: 2, halted: Some("why".into()), ..reboot.clone() }, &[name("n1")]).await?;
+    let stored = db.rollout(RolloutKind::Maintenance).await?.unwrap();
+    assert_eq!((stored.wave, stored.halted.as_deref(), stored.turns["n1"].is_judged), (2, Some("why"), false));
+    assert_eq!(stored.job, reboot.job);
+
+    db.mark_restored(0, 1).await?;
+    assert!(db.rollout(RolloutKind::Maintenance).await?.is_none());
+    let stored = db.rollout(RolloutKind::Apply).await?.unwrap();
+    assert_eq!((stored.kept_generations(), stored.turns["n1"].is_judged), ([6].into(), true));
+
+    let hold = HoldRow { who: "ann".into(), reason: "disk".into(), held_at: 1, held_until: None };
+    for (node, held_until) in [("n1", None), ("n1", Some(9)), ("n2", None), ("n3", None)] {
+        db.put_hold(&name(node), &HoldRow { held_until, ..hold.clone() }).await?;
+    }
+    db.delete_node(&name("n3")).await?;
+    let expected = [(name("n1"), HoldRow { held_until: Some(9), ..hold.clone() }), (name("n2"), hold)];
+    assert_eq!(db.holds().await?, expected.into());
     Ok(())
 }
 

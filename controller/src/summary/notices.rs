@@ -1,6 +1,6 @@
 //! What a status says beside its nodes: rollouts, upgrades, pools, and why it may be old.
 
-use muster_proto::v1::{AgentRollout, ClusterStatus, PoolStatus, Rollout};
+use muster_proto::v1::{AgentRollout, ClusterStatus, Maintenance, PoolStatus, Rollout};
 
 use crate::{console, words};
 
@@ -10,6 +10,8 @@ const POOLS_SHOWN: usize = 4;
 pub fn notices(status: &ClusterStatus, shows_all: bool) -> Vec<String> {
     let mut notices: Vec<_> = status.rollout.iter().map(|rollout| describe_rollout(rollout) + "\n").collect();
     notices.extend(status.agent_upgrade.as_ref().map(describe_upgrade));
+    let maintenance = status.maintenance.as_ref().filter(|it| it.is_running() || it.has_halted());
+    notices.extend(maintenance.map(|it| describe_maintenance(it) + "\n"));
     let mut pools: Vec<_> = status.pools.iter().collect();
     pools.sort_by_key(|pool| (pool.fault.is_empty(), pool.refusal.is_empty()));
     let hidden = if shows_all { 0 } else { pools.len().saturating_sub(POOLS_SHOWN) };
@@ -24,6 +26,26 @@ fn describe_upgrade(AgentRollout { trying, waiting, halted }: &AgentRollout) -> 
     let rows = rows.map(|(label, text)| [label.into(), muster_proto::plain_text(text, 300)]);
     let advice = "Give the controller a mended agent, or try again with `muster upgrade-agents NODES`.\n";
     format!("agent upgrade\n{}{}", console::table(rows), if halted.is_empty() { "" } else { advice })
+}
+
+pub fn describe_maintenance(maintenance: &Maintenance) -> String {
+    let Maintenance { task, who, selection, stages, waits_for, .. } = maintenance;
+    let Rollout { wave, waves, nodes, halted } = maintenance.rollout.clone().unwrap_or_default();
+    let short = |set: &str| super::abbreviated(set, 100);
+    if !halted.is_empty() {
+        return format!(
+            "the {task} of {} by {who} has halted at wave {wave} of {waves}: {halted}\nLater waves are untouched. To go on, \
+             run the same `muster {task}` again, and add `--allow halted` to pass over the nodes that halted it. \
+             `muster {task} --cancel` gives it up.",
+            short(selection)
+        );
+    }
+    let progress = match stages.iter().map(|(stage, set)| format!("{} {stage}", short(set))).collect::<Vec<_>>() {
+        _ if !waits_for.is_empty() => format!("{}, after {waits_for}", short(&nodes)),
+        stages if stages.is_empty() => format!("{} waiting", short(&nodes)),
+        stages => stages.join(", "),
+    };
+    format!("{task}, wave {wave} of {waves}: {progress}")
 }
 
 pub fn describe_pool(pool: &PoolStatus) -> String {

@@ -7,8 +7,8 @@ use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair
 use muster_inventory::Source;
 use muster_proto::parts::{Parts, Unpacker};
 use muster_proto::v1::{
-    AgentMessage, ApplyRequest, Batch, EnrolRequest, Hello, NodeStatus, Pong, Report, StatusRequest, StepReport,
-    StepState, Update, agent_message, controller_message::Body,
+    AgentMessage, ApplyRequest, Batch, CommandRequest, EnrolRequest, Hello, NodeStatus, Pong, Report, StatusRequest,
+    StepReport, StepState, Update, agent_message, controller_message::Body,
 };
 use tempfile::TempDir;
 use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
@@ -172,6 +172,14 @@ impl Node {
             if let Some(Body::Update(update)) = self.hear().await? {
                 let update = Unpacker::new(&mut self.parts, |_| None).finish(update)?;
                 return Ok(self.parts.assemble(update)?.0);
+            }
+        }
+    }
+
+    pub async fn command(&mut self) -> Result<CommandRequest> {
+        loop {
+            if let Some(Body::Command(request)) = self.hear().await? {
+                return Ok(request);
             }
         }
     }

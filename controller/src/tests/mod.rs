@@ -10,12 +10,15 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 pub use harness::start_postgres;
 use harness::{Cluster, Database, GRACE, PATIENCE};
-use muster_proto::v1::{ApplyRequest, Batch, NodeState, Selection, StepState};
+use muster_proto::v1::{ApplyRequest, Batch, CommandRequest, NodeState, Relay, Selection, StepState};
+use prost::Message;
 use tokio::time::{sleep, timeout};
 
 use crate::{
     audit::{Actor, EventKind},
-    changes::{lifecycle, pools, rollouts::WaveJudge, secrets},
+    changes::{lifecycle, pools, secrets, wave_judge::WaveJudge},
+    core::commands,
+    model::RolloutKind,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -124,7 +127,7 @@ async fn a_wave_passes_after_its_settle_time_and_halts_at_its_timeout(database: 
     let update = nodes[0].update().await?;
     nodes[0].report(&update, "files", "/etc/motd", StepState::Ok).await?;
 
-    let mut judge = WaveJudge::default();
+    let mut judge = WaveJudge::new(RolloutKind::Apply);
     let mut after = async |seconds: u32| {
         cluster.advance(SECOND * seconds);
         judge.look(&cluster.operated).await?;
@@ -184,6 +187,27 @@ async fn a_commit_whose_reply_is_lost_still_has_its_effects() -> Result<()> {
     cut??;
     assert!(applied.is_err());
     timeout(PATIENCE, cluster.operated.snapshots().wait_for(|snapshot| snapshot.generation == 2)).await??;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL: run make test as root"]
+async fn a_command_between_controllers_cannot_be_read_forged_or_repeated() -> Result<()> {
+    let cluster = Cluster::new(Database::Postgres, "nodes: {n1: {}}").await?;
+    let mut node = cluster.connect("n1", 1).await?;
+    let (from, to) = (cluster.operated.store.controller, cluster.serving.store.controller);
+    let relay = |id: u64| {
+        let request = CommandRequest { id, words: vec!["hunter2".into()], ..CommandRequest::default() };
+        Relay { sequence: id, names: vec!["n1".into()], request: Some(request), result: None }
+    };
+    let hear = |from, sealed: &[u8]| commands::hear(&cluster.serving, from, sealed);
+    let sealed = commands::seal(&cluster.operated, to, &relay(1))?;
+    assert!(!String::from_utf8_lossy(&sealed).contains("hunter2"));
+    assert!(hear(from, &relay(7).encode_to_vec()).is_err() && hear(from ^ 1, &sealed).is_err());
+    hear(from, &sealed)?;
+    assert!(hear(from, &sealed).is_err() && commands::hear(&cluster.operated, from, &sealed).is_err());
+    hear(from, &commands::seal(&cluster.operated, to, &relay(2))?)?;
+    assert_eq!([node.command().await?.id, node.command().await?.id], [1, 2]);
     Ok(())
 }
 

@@ -83,6 +83,7 @@ pub const ROLE: Keys = Keys {
         ),
         key("hooks", ByName(&Map(&programs::HOOK)), "Programs to run, by name."),
         key("checks", ByName(&Map(&programs::CHECK)), "Programs that must keep succeeding, by name."),
+        key("drain", Map(&programs::DRAIN), "Takes the node out of service before `muster reboot` and `muster patch`."),
         key("expect", Map(&expect::EXPECT), "The hardware that the node must have."),
     ],
 };
@@ -96,8 +97,8 @@ pub const OS: Keys = Keys {
 };
 
 /// These are needed before any node has called, or are not held at all.
-const NEVER_HELD: [&[&str]; 6] =
-    [&["enrol"], &["upgrade"], &["services"], &["groups"], &["ssh", "port"], &["ssh", "host_keys"]];
+const NEVER_HELD: [&[&str]; 7] =
+    [&["enrol"], &["drain"], &["upgrade"], &["services"], &["groups"], &["ssh", "port"], &["ssh", "host_keys"]];
 
 pub struct RoleReader<'a> {
     resolver: &'a Resolver,
@@ -218,6 +219,7 @@ impl<'a> RoleReader<'a> {
             controllers: inventory.controllers.clone(),
             admin: inventory.admin.clone(),
             metadata_guard,
+            drain: programs.drain,
             ssh: Ssh {
                 port: access.ssh_port,
                 is_trusted: trusted_roles(inventory).iter().any(|role| node.has_role(role)),

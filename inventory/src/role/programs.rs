@@ -1,10 +1,10 @@
-//! `services`, `hooks` and `checks`.
+//! `services`, `hooks`, `checks` and `drain`.
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use muster_proto::{
     AbsolutePath, Label, StepName, UnitName,
-    spec::{After, Check, Content, Hook, Order, Program, Service, ServiceState, When},
+    spec::{After, Check, Content, Drain, Hook, Order, Program, Service, ServiceState, When},
 };
 
 use super::{RoleReader, files};
@@ -51,6 +51,15 @@ pub const CHECK: Keys = Keys {
         key("timeout", Shape::Duration, "Default: 30s."),
     ],
 };
+pub const DRAIN: Keys = Keys {
+    of: "`drain`",
+    known: &[
+        key("run", Texts, "The program and its arguments. It returns once the node's work has ended."),
+        key("undo", Texts, "The program that puts the node back in service, once it is ready again."),
+        key("timeout", Shape::Duration, "How long `run` may take. Default: 1h."),
+        key("alone", Flag, "Whether the node gets a wave to itself. Default: only if Muster knows it for a server."),
+    ],
+};
 pub const STATES: [(&str, ServiceState); 2] = [("running", ServiceState::Running), ("stopped", ServiceState::Stopped)];
 const WHENS: [(&str, When); 3] = [("once", When::Once), ("changed", When::Changed), ("boot", When::Boot)];
 
@@ -59,11 +68,14 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 const CHECK_PERIOD: Duration = Duration::from_secs(60);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(12 * 3600);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3600);
+const LONGEST_DRAIN: Duration = Duration::from_secs(90 * 86_400);
 
 pub struct Programs {
     pub services: BTreeMap<UnitName, Service>,
     pub hooks: BTreeMap<Label, Hook>,
     pub checks: BTreeMap<Label, Check>,
+    pub drain: Option<Drain>,
 }
 
 struct Reader<'a> {
@@ -81,6 +93,7 @@ pub fn read<'a>(r: &'a RoleReader<'a>, config: &'a Yaml) -> Programs {
         services: r.never_held(services, || r.named(services, "`services`", |name, yaml| reader.service(name, yaml))),
         hooks: r.items(StepName::Hooks, config, |name, yaml| reader.hook(name, yaml)),
         checks: r.items(StepName::Checks, config, |name, yaml| reader.check(name, yaml)),
+        drain: r.never_held(config.get("drain"), || reader.drain(config.get("drain")?)),
     };
     if r.is_complete() {
         reader.refuse_circles();
@@ -134,6 +147,18 @@ impl Reader<'_> {
             period => Some(period),
         });
         Some(Check { program: program?, every_ms: every?.as_millis().try_into().ok()? })
+    }
+
+    fn drain(&self, yaml: &Yaml) -> Option<Drain> {
+        let r = self.r;
+        let drain = r.fields(yaml, &DRAIN)?;
+        let [run, undo] = ["run", "undo"].map(|key| drain.get(key).map_or(Some(Vec::new()), |it| self.command(it)));
+        let timeout = drain.get("timeout").map_or(Some(DRAIN_TIMEOUT), |yaml| match r.duration(yaml)? {
+            timeout if timeout > LONGEST_DRAIN => r.fail(yaml.at, "give at most 90d"),
+            timeout => Some(timeout),
+        });
+        let alone = r.flag(drain.get("alone"), false);
+        Some(Drain { run: run?, undo: undo?, timeout_ms: timeout?.as_millis().try_into().ok()?, alone })
     }
 
     fn program(&self, step: StepName, name: &Label, yaml: &Yaml, default_timeout: Duration) -> Option<Program> {

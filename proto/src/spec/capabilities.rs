@@ -34,6 +34,7 @@ const ADDITIONS: &[Addition] = &[
     Addition { capability: "file-blocks", is_used: |spec| spec.files.values().any(|file| file.block) },
     Addition { capability: "downloads", is_used: |spec| spec.files.values().any(|file| file.download.is_some()) },
     Addition { capability: "hosted-directory", is_used: |spec| spec.hosted_directory().is_some() },
+    Addition { capability: "drain", is_used: |spec| spec.drain.is_some() },
     Addition { capability: "sysctl-names", is_used: |spec| !spec.kernel.sysctl.keys().all(is_base_sysctl) },
     Addition { capability: "unit-names", is_used: |spec| !spec.services.keys().all(is_base_unit) },
     Addition {

@@ -31,7 +31,7 @@ pub use firewall::{PortRange, Protocol, Rule};
 pub use kernel::{Kernel, Limit, Module};
 pub use order::{After, Order};
 pub use packages::{AgentUpgrade, PackageState, PackageUpgrade, Repository, RepositoryKind, Upgrade};
-pub use programs::{Check, Hook, Program, Service, ServiceState, When};
+pub use programs::{Check, Drain, Hook, Program, Service, ServiceState, When};
 pub use proxy::Proxy;
 pub use samba::{Day, Hosted, HostedGroup, HostedServer, HostedUser, Samba};
 use secrets::{UsesSecrets, no_secrets_in, secrets_of};
@@ -80,6 +80,8 @@ macro_rules! steps {
             pub admin: Option<Admin>,
             #[serde(default)]
             pub metadata_guard: Option<MetadataGuard>,
+            #[serde(default, skip_serializing_if = "is_default")]
+            pub drain: Option<Drain>,
             $($(
                 $(#[$attribute])*
                 #[serde(default)]

@@ -64,3 +64,14 @@ pub struct Check {
     pub program: Program,
     pub every_ms: u64,
 }
+
+/// What takes a node out of service before a reboot or a patch, and puts it back.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// Each is a program and its arguments, or empty.
+    pub run: Vec<String>,
+    pub undo: Vec<String>,
+    pub timeout_ms: u64,
+    /// The node gets a wave to itself.
+    pub alone: bool,
+}

@@ -16,7 +16,7 @@ use muster_agent::link::{Event, Identity, Link, Patience, Received, Trouble};
 use muster_proto::{
     Bootstrap, lock,
     parts::{Blob, Digest, Parts},
-    v1::{Facts, Interface, Os, Report, StepReport, StepState, Update},
+    v1::{CommandOutcome, CommandOutput, CommandResult, Facts, Interface, Os, Report, StepReport, StepState, Update},
 };
 use muster_tests::swarm::Tally;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -116,7 +116,16 @@ async fn play(mut events: mpsc::UnboundedReceiver<Event>, received: watch::Sende
                 tally.move_ready(&mut ready_at, reported.map(|(generation, _)| generation));
                 tally.reports += 1;
             }
-            Event::Stored(_) => {}
+            Event::Stored(_) | Event::Orders(_) => {}
+            Event::Command(request) => {
+                // As `uname -r` would, on a cluster that is half patched.
+                let stdout = format!("5.14.0-{}.el9.x86_64\n", 503 + fastrand::u16(..2));
+                let output =
+                    CommandOutput { exit_code: Some(0), stdout, ..CommandOutput::without_text(CommandOutcome::Ok, "") };
+                if let Some(session) = &session {
+                    session.send_command_result(CommandResult { id: request.id, output: Some(output) });
+                }
+            }
             Event::Down(trouble) => {
                 session = None;
                 let mut tally = tally();

@@ -117,6 +117,10 @@ impl<'a> Controller<'a> {
         self.lab.daemons().stop(DAEMON)
     }
 
+    pub fn kill(&self) -> Result<()> {
+        self.lab.daemons().kill(DAEMON)
+    }
+
     fn state(&self) -> PathBuf {
         self.lab.path("state")
     }

@@ -56,9 +56,17 @@ impl<'a> Daemons<'a> {
     }
 
     pub fn stop(&self, name: &str) -> Result<()> {
+        self.end(name, Signal::TERM)
+    }
+
+    pub fn kill(&self, name: &str) -> Result<()> {
+        self.end(name, Signal::KILL)
+    }
+
+    fn end(&self, name: &str, signal: Signal) -> Result<()> {
         let pid_file = self.pid_file(name);
         let process = Process::recorded(&pid_file)?;
-        process.end(Signal::TERM).or_else(|_| process.end(Signal::KILL)).with_context(|| format!("stop {name}"))?;
+        process.end(signal).or_else(|_| process.end(Signal::KILL)).with_context(|| format!("stop {name}"))?;
         Ok(fs::remove_file(pid_file)?)
     }
 

@@ -19,6 +19,7 @@ pub mod metadata;
 mod network;
 pub mod replica;
 pub mod repository;
+pub mod slurm;
 pub mod ssh;
 mod stages;
 mod time_server;

@@ -67,6 +67,11 @@ impl Machine {
         Ok(printed)
     }
 
+    /// Its agent runs the programs of `muster run` and `drain`, in the machine's root.
+    pub fn start_obedient(&self) -> Result<Process> {
+        Process::start(self.command("run")?.arg("--allow-commands"), self.dir.join("agent.log"))
+    }
+
     pub fn start(&self) -> Result<Process> {
         Process::start(&mut self.command("run")?, self.dir.join("agent.log"))
     }

@@ -37,6 +37,16 @@ impl Process {
         Ok(kill_process(Pid::from_child(&self.child), Signal::TERM)?)
     }
 
+    /// As Ctrl-C does.
+    pub fn interrupt(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::INT)?)
+    }
+
+    pub fn exit_code(&mut self) -> Result<Option<i32>> {
+        super::until("the program has ended", || Ok(!self.is_running())).map_err(|error| error.context(self.log()))?;
+        Ok(self.child.wait()?.code())
+    }
+
     pub fn is_running(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
     }

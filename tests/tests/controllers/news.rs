@@ -4,7 +4,7 @@ use anyhow::Result;
 use muster_proto::v1::{AgentProgram, Report, StepReport, StepState, agent_message};
 use muster_tests::{
     command::Run,
-    sandbox::{Fleet, RawNode, assert_has, block_on, until},
+    sandbox::{Fleet, Process, RawNode, assert_has, block_on, until},
 };
 
 fn motd(text: &str) -> String {
@@ -154,4 +154,33 @@ fn the_leader_offers_a_new_agent_to_a_node_of_another_controller() -> Result<()>
             Ok(trying(0)? && trying(1)?)
         })
     })
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run make test as root"]
+fn a_command_its_cancellation_a_hold_and_a_patch_cross_over() -> Result<()> {
+    let mut fleet = Fleet::new(2, "nodes: {n1: {}}")?;
+    let machine = fleet.cluster.machine("n1")?;
+    fleet.start(1, "")?;
+    let _agent = machine.start_obedient()?;
+    fleet.ok(1, "wait --timeout 2m")?;
+    fleet.start(0, "")?;
+    let cluster = &fleet.cluster;
+    let said = cluster.ok("run n1 -- seq 9000")?;
+    assert!(said.starts_with("n1: ok\n  1\n") && said.ends_with("\n  9000\n"), "{said}");
+
+    let script = "trap 'touch ended; exit' TERM; touch begun; sleep 600 & wait";
+    let run = Process::start(cluster.command("run n1 -- sh -c")?.arg(script), cluster.path("run.log"))?;
+    until("it runs", || Ok(machine.path("/begun").exists()))?;
+    drop(run);
+    until("it is ended", || Ok(machine.path("/ended").exists()))?;
+
+    cluster.ok("hold n1 --reason disk")?;
+    machine.write("/etc/hostname", "other")?;
+    assert_has(&cluster.ok("drift --now")?, "hostname: replace /etc/hostname");
+    cluster.ok("unhold n1")?;
+    cluster.wait("n1")?;
+    cluster.ok("patch n1 --settle 0")?;
+    assert_eq!(cluster.node("n1")?["maintenance"]["changed"], true);
+    Ok(())
 }

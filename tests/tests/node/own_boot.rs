@@ -81,9 +81,25 @@ fn adopt(lab: &Lab) -> Result<()> {
     )
     .text()?;
     as_root("install -m 755 /dev/stdin /root/muster-agent").stdin(fs::File::open(programs::agent()?)?).run()?;
+    let traces =
+        "find /etc /var/lib/dpkg -type f ! -path '*muster*' -printf '%p %C@\\n' | sort; hostname; nft list ruleset";
+    let before = as_root(traces).text()?;
+    lab.controller().text(&["hold", "n2", "--reason", "a dry run"])?;
     as_root("/root/muster-agent install --user-data /dev/stdin")
         .input(&lab.controller().text(&["user-data", "n2"])?)?
         .run()?;
+    eventually("it has looked", CONTAINER_PATIENCE, || {
+        let drift = lab.controller().json(&["drift", "n2"])?;
+        ensure!(drift["out_of_date"] == "" && drift["due"].to_string().contains("/etc/motd"), "{drift}");
+        Ok(())
+    })?;
+    let after = as_root(traces).text()?;
+    ensure!(
+        after == before,
+        "a dry run changed {:?}",
+        after.lines().filter(|it| !before.contains(it)).collect::<Vec<_>>()
+    );
+    lab.controller().text(&["unhold", "n2"])?;
     site::wait(lab)?;
     prints(&node, "systemctl show job --property MainPID; hostname; cat /etc/motd", &format!("{job} n2 n2"))?;
     node.sudo("rm /root/muster-agent")?;

@@ -1,6 +1,6 @@
 //! apt and dnf, against signed repositories of the lab's own.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use muster_tests::lab::{Container, Lab, repository, stage};
 
 use crate::site::{self, N1, prints, reports, succeeds};
@@ -113,6 +113,11 @@ fn pins_and_removes(lab: &Lab, node: &Container, repository: &str, upgrade: &str
     succeeds(lab, &role("site-tool: 1.0, site-plugin: present"))?;
     prints(node, &format!("{upgrade}; {VERSION} /usr/share/libsite-version"), "1.0 1.0")?;
     node.changes_nothing()?;
+    let installed_at = "stat --format %z /usr/share/site-tool-version";
+    let before = node.sudo(installed_at)?;
+    site::wait(lab)?;
+    lab.controller().text(&["patch", "n1", "--settle", "0"])?;
+    prints(node, installed_at, &before).context("a patch leaves a pinned package alone")?;
     reports(lab, &role("site-tool: 3.0"), &["packages site-tool: failed", "3.0"])?;
     reports(lab, &role("site-tool: absent"), &["packages site-tool: failed", "site-plugin"])?;
     prints(node, "cat /usr/share/site-{tool,plugin}-version", "1.0 1.0")?;

@@ -29,12 +29,13 @@ const METHODS: [(&str, &str, &str); 6] = [
     (
         "Operator",
         "GetStatus GetNode GetSpec ExplainSpec GetFacts GetLog GetEvents GetHistory GetInventory Doctor Export \
-         ExportKnownHosts GetSshLogin GetIdentity ListSecrets ListUsers ListOperators Elevate",
+         ExportKnownHosts GetSshLogin GetIdentity ListSecrets ListUsers ListOperators GetDrift Elevate",
         READERS,
     ),
     (
         "Operator",
-        "Plan Apply GetUserData SetSecret RotateSecret Reset Revoke RotateHostKeys UpgradeAgents LockUsers",
+        "Plan Apply GetUserData SetSecret RotateSecret Reset Revoke RotateHostKeys UpgradeAgents LockUsers \
+         Hold Unhold Run StartMaintenance CancelMaintenance",
         WRITERS,
     ),
     ("Operator", "GetSecret GetUserPasswords Snapshot AddOperator RemoveOperator", ADMINS),
@@ -116,9 +117,11 @@ async fn gets_through(channel: Channel, path: &str) -> Result<bool> {
     let Err(status) = reply.await else { return Ok(true) };
     Ok(match status.code() {
         Code::InvalidArgument | Code::NotFound => true,
-        Code::PermissionDenied => ["the proof of the key", "joins the directory", "is not a server"]
-            .iter()
-            .any(|later| status.message().contains(later)),
+        Code::PermissionDenied => {
+            ["the proof of the key", "joins the directory", "is not a server", "no reboot or patch is under way"]
+                .iter()
+                .any(|later| status.message().contains(later))
+        }
         _ => false,
     })
 }

@@ -29,11 +29,22 @@ impl Running {
         Ok(running)
     }
 
+    /// As `ready`, with agents that run the programs of `muster run` and `drain`.
+    pub fn obedient(body: &str, nodes: usize) -> Result<Self> {
+        let running = Self::started_with(body, nodes, Machine::start_obedient)?;
+        running.cluster.wait(&format!("n[1-{nodes}]"))?;
+        Ok(running)
+    }
+
     pub fn started(body: &str, nodes: usize) -> Result<Self> {
+        Self::started_with(body, nodes, Machine::start)
+    }
+
+    fn started_with(body: &str, nodes: usize, start: fn(&Machine) -> Result<Process>) -> Result<Self> {
         let cluster = Cluster::new(body)?;
         let daemon = Some(cluster.serve()?);
         let machines = (1..=nodes).map(|number| cluster.machine(&format!("n{number}"))).collect::<Result<Vec<_>>>()?;
-        let agents = machines.iter().map(Machine::start).collect::<Result<_>>()?;
+        let agents = machines.iter().map(start).collect::<Result<_>>()?;
         Ok(Self { agents, daemon, machines, cluster })
     }
 

@@ -12,7 +12,7 @@ pub(super) fn dnf<const N: usize>(arguments: [&str; N]) -> Command {
 }
 
 /// `NAME-VERSION-RELEASE.ARCHITECTURE`, with the parts that there are.
-fn argument(name: &str, version: Option<&str>) -> String {
+pub(super) fn argument(name: &str, version: Option<&str>) -> String {
     let (name, architecture) = split_name(name, Family::RedHat);
     let part = |separator: char, part: Option<&str>| part.map(|part| format!("{separator}{part}")).unwrap_or_default();
     // dnf reads an architecture only after a name or a release.

@@ -159,11 +159,14 @@ impl<'a> Manager<'a> {
         if names.is_empty() { Ok(()) } else { self.run("remove", command.args(names).deadline(DEADLINE)) }
     }
 
-    pub fn upgrade_all(&self) -> Result<()> {
+    /// What `spec` pins stays as it is. apt has files that say so.
+    pub fn upgrade_all(&self, spec: &[Wanted<'_>]) -> Result<()> {
         let _turn = take_turn();
         self.finish_interrupted()?;
         if self.family == Family::RedHat {
-            return self.run("upgrade", dnf::dnf(["--refresh", "upgrade"]));
+            let pinned = spec.iter().filter(|it| matches!(it.state, PackageState::Version(_)) || it.is_absent());
+            let excluded = pinned.map(|it| format!("--exclude={}", dnf::argument(it.name, None)));
+            return self.run("upgrade", dnf::dnf(["--refresh", "upgrade"]).args(excluded));
         }
         self.refresh_lists(&[])?;
         self.run("upgrade", apt::apt_get(["--with-new-pkgs", "upgrade"]))

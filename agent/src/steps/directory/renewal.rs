@@ -26,6 +26,8 @@ pub fn plan(plan: &mut Plan, directory: &Directory, update: Command) -> Result<(
     let update = (update.args(["--computer-password-lifetime=0"]))
         .args(is_on("ad_use_ldaps").then_some("--use-ldaps"))
         .args(is_on("ad_update_samba_machine_account_password").then_some("--add-samba-data"));
+    // It is routine, and no repair.
+    plan.basis = None;
     // The old password goes on working, so a failure is no reason to call the node broken.
     plan.call("renew the computer's password", move |context| {
         match cause::run(&context.host, "renew the computer's password", &update) {

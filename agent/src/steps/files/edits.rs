@@ -16,12 +16,6 @@ pub fn plan_absence(plan: &mut Plan, path: &str) -> Result<()> {
         Some(Found::Directory) => bail!("it is a directory, and `absent` removes only a file or a link"),
         Some(_) => plan.host.read(path)?,
     };
-    let has_original = plan.context.ledger.read(|records| records.owner(path).is_some());
-    if let Some(Entry::File { content, .. }) = found.clone().filter(|_| has_original && plan.note().is_some()) {
-        // It has come back, and the ledger keeps only the first.
-        let path = path.to_owned();
-        plan.call(format!("keep a copy of {path}"), move |context| context.ledger.keep_copy(&path, &mut &content[..]));
-    }
     plan.absent(path, found);
     readers::plan(plan, path)?;
     plan.memorise(&Note::Absent)
@@ -34,7 +28,7 @@ pub fn plan_end_of_absence(plan: &mut Plan, path: &str) -> Result<()> {
         plan.keep(&path, false);
         plan.call(format!("leave {path} as it is"), move |context| {
             if let Some(Entry::File { content, .. }) = context.ledger.original(&path)? {
-                context.ledger.keep_copy(&path, &mut &content[..])?;
+                context.ledger.drift.keep_bytes(&path, content)?;
             }
             context.release(&[path])
         });

@@ -135,7 +135,7 @@ impl<'a> Unpacking<'a> {
             if !is_due(path) {
                 *written = earlier.cloned().flatten();
             } else if due.insert(path.clone()) && earlier.is_some() {
-                keep_if_edited(self.context, path, earlier.and_then(Option::as_ref))?;
+                keep_if_edited(self.context, self.key, path, earlier.and_then(Option::as_ref))?;
             } else if let Some(found) =
                 host.look_at(path)?.filter(|found| *found != Found::Directory).and_then(|_| host.read(path).transpose())
             {
@@ -185,16 +185,17 @@ impl<'a> Unpacking<'a> {
 }
 
 /// `written` is `None` for one that an interrupted attempt may have written.
-fn keep_if_edited(context: &Context, path: &str, written: Option<&Found>) -> Result<()> {
+fn keep_if_edited(context: &Context, key: &Key, path: &str, written: Option<&Found>) -> Result<()> {
     let is_edited = match (context.host.look_at(path)?, written) {
         (Some(Found::File(now, _)), Some(Found::File(then, _))) => now != *then,
         (Some(Found::File(..)), Some(_)) => true,
         _ => false,
     };
-    match context.host.open(path).ok().flatten().filter(|_| is_edited) {
-        Some(mut file) => context.ledger.keep_copy(path, &mut file),
-        None => Ok(()),
+    if let Some(mut file) = context.host.open(path).ok().flatten().filter(|_| is_edited) {
+        let kept = context.ledger.drift.keep_stream(path, &mut file)?;
+        context.note_repair(key, &format!("{path} was edited"), Some(kept));
     }
+    Ok(())
 }
 
 /// Takes away what `before` has and `after` lacks, and puts back what that had replaced.
@@ -215,7 +216,7 @@ pub fn remove(context: &Context, key: &Key, before: &Installed, after: &Installe
             && !is_anothers
             && matches!(host.look_at(path)?, None | Some(Found::File(..) | Found::Link(_)))
         {
-            keep_if_edited(context, path, written.as_ref())?;
+            keep_if_edited(context, key, path, written.as_ref())?;
             match ledger.original(path)?.filter(|_| owner.as_ref() == Some(key)) {
                 Some(original) => host.write(path, &original).and_then(|()| host.relabel(path))?,
                 None => host.remove(path)?,

@@ -11,14 +11,14 @@ use rustix::{
 };
 
 use super::{metadata, rules};
-use crate::host::Host;
+use crate::{host::Host, state::Store};
 
 /// The bit of NFNLGRP_NFTABLES, from linux/netfilter/nfnetlink.h.
 const NFTABLES_GROUP: u32 = 1 << 6;
 /// A change comes as many messages.
 const SETTLING: Duration = Duration::from_millis(500);
 
-/// Loads a table that has gone, whatever state the steps are in, and then calls `changed`.
+/// Loads a table that has gone, whatever state the steps are in, unless the node is held. It then calls `changed`.
 pub fn watch(host: Host, changed: impl Fn() + Send + 'static) -> io::Result<()> {
     let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(NETFILTER))?;
     net::bind(&socket, &SocketAddrNetlink::new(0, NFTABLES_GROUP))?;
@@ -27,7 +27,8 @@ pub fn watch(host: Host, changed: impl Fn() + Send + 'static) -> io::Result<()> 
         while wait_for_change(&socket, &mut buffer).is_ok() {
             thread::sleep(SETTLING);
             while matches!(net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT), Ok(_) | Err(Errno::NOBUFS)) {}
-            for table in [&metadata::TABLE, &rules::TABLE] {
+            let is_held = Store::at(&host).hold().is_some();
+            for table in [&metadata::TABLE, &rules::TABLE].into_iter().filter(|_| !is_held) {
                 if let Err(error) = table.load_if_gone(&host) {
                     tracing::warn!("{error:#}");
                 }

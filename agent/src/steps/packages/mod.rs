@@ -8,16 +8,16 @@ use std::slice;
 
 use anyhow::{Result, ensure};
 use muster_proto::{
-    StepName,
+    Spec, StepName,
     spec::{PackageState, PackageUpgrade},
     v1::StepState,
 };
 
-use super::{Step, firewall, step};
+use super::{Step, drift, firewall, step};
 use crate::{
-    engine::{JobResult, Outcome},
+    engine::{JobResult, Key, Outcome},
     host::{
-        Family,
+        Family, Host,
         packages::{Manager, Wanted},
     },
     plan::{Context, Plan},
@@ -44,6 +44,11 @@ fn items(context: &Context) -> Vec<String> {
 
 fn manager(context: &Context) -> Result<Manager<'_>> {
     Ok(Manager::new(&context.host)?.through(context.desired.spec.proxy.as_ref()))
+}
+
+pub fn upgrade_all(host: &Host, spec: &Spec) -> Result<()> {
+    let wanted: Vec<_> = spec.packages.iter().map(|(name, state)| Wanted { name: name.as_str(), state }).collect();
+    Manager::new(host)?.through(spec.proxy.as_ref()).upgrade_all(&wanted)
 }
 
 fn wanted<'a>(context: &'a Context, name: &'a str) -> Option<Wanted<'a>> {
@@ -118,6 +123,12 @@ fn converge(step: &Step, context: &Context, items: &[String]) -> JobResult {
         Ok(unmet) => {
             tracing::info!("packages: {}", super::joined(&unmet, ", "));
             let result = bring_about(context, &unmet);
+            for wanted in &unmet {
+                let key = Key::new(step.name, wanted.name);
+                if context.ledger.drift.begin_change(&key, drift::basis(context, &key)) && result.is_ok() {
+                    context.note_repair(&key, &wanted.to_string(), None);
+                }
+            }
             (unmet, Outcome::of(result))
         }
         Err(error) => (packages.clone(), Outcome::of(Err(error))),

@@ -51,9 +51,8 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
         Some(Stage::Begun(before)) => {
             let key = plan.key.clone();
             plan.call("upgrade every package", move |context| {
-                let manager = super::manager(context)?;
-                manager.upgrade_all()?;
-                let is_same = fingerprint(&manager.list_installed()?) == before;
+                super::upgrade_all(&context.host, &context.desired.spec)?;
+                let is_same = fingerprint(&Manager::new(&context.host)?.list_installed()?) == before;
                 let stage = if is_same { Stage::Done } else { Stage::Upgraded(context.host.boot_id()) };
                 let note = serde_json::to_string(&stage)?;
                 context.ledger.change(|records| records.set_note(&key, Some(note)))

@@ -12,7 +12,7 @@ use super::watched::Watched;
 use crate::{
     engine::Key,
     host::{
-        Access, Entry,
+        Access, Entry, Host,
         systemd::{self, UNIT_DIRECTORY, Unit, systemctl},
     },
     plan::{Context, Plan},
@@ -52,7 +52,7 @@ pub fn has_started(context: &Context, unit: &str, files: &Snapshot) -> Result<bo
     Ok(serde_json::from_str::<Started>(&note).unwrap_or_default().remove(unit) == Some(digest(files)?))
 }
 
-fn late_services(spec: &Spec) -> impl Iterator<Item = (&UnitName, &Service)> + Clone {
+pub fn late_services(spec: &Spec) -> impl Iterator<Item = (&UnitName, &Service)> + Clone {
     let is_late = |service: &Service| service.state == ServiceState::Running && service.after.contains(&After::Ready);
     spec.services.iter().filter(move |(_, service)| is_late(service))
 }
@@ -90,7 +90,7 @@ pub fn plan_target(plan: &mut Plan) -> Result<()> {
         false => {}
     }
     if !plan.host.exists(MARK) || !systemd::state(plan.host, TARGET)?.active || plan.note().is_none() {
-        ensure!(!Store::at(plan.host).is_revoked(), "a revoked node does not turn ready");
+        require_trusted(plan.host)?;
         let mut started = Started::new();
         for (name, service) in wanted {
             let unit = Unit::find(plan.host, &name.unit())?;
@@ -100,10 +100,18 @@ pub fn plan_target(plan: &mut Plan) -> Result<()> {
             }
         }
         plan.memorise(&started)?;
-        plan.call(format!("start {TARGET}"), |Context { host, .. }| {
-            host.write(MARK, &Entry::File { content: Vec::new(), access: Access::root(0o644) })?;
-            host.run(&systemctl("start", &[TARGET])).map(drop)
-        });
+        plan.call(format!("start {TARGET}"), |context| start_target(&context.host));
     }
     Ok(())
+}
+
+fn require_trusted(host: &Host) -> Result<()> {
+    ensure!(!Store::at(host).is_revoked(), "a revoked node does not turn ready");
+    Ok(())
+}
+
+pub fn start_target(host: &Host) -> Result<()> {
+    require_trusted(host)?;
+    host.write(MARK, &Entry::File { content: Vec::new(), access: Access::root(0o644) })?;
+    host.run(&systemctl("start", &[TARGET])).map(drop)
 }

@@ -43,7 +43,7 @@ pub struct Options {
 }
 
 fn filters() -> Vec<&'static str> {
-    groups::ORDER.iter().map(|state| state.word()).chain(["offline"]).collect()
+    groups::ORDER.iter().map(|state| state.word()).chain(["offline", "held"]).collect()
 }
 
 pub async fn run(target: &Target, options: Options, output: Output) -> Result<()> {
@@ -66,7 +66,11 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
         StatusRequest { selection: Some(selection), without_steps: output == Output::Text, ..Default::default() };
     let narrow = |mut status: ClusterStatus| {
         status.nodes.retain(|node| {
-            let is_in = |state: &String| state == node.state().word() || state == "offline" && groups::is_offline(node);
+            let is_in = |state: &String| {
+                state == node.state().word()
+                    || state == "offline" && groups::is_offline(node)
+                    || state == "held" && node.hold.is_some()
+            };
             let has = |role: &String| role == "all" || node.roles.contains(role);
             (only.is_empty() || only.iter().any(is_in)) && (roles.is_empty() || roles.iter().any(has))
         });

@@ -5,6 +5,7 @@ mod dashboard;
 mod handshakes;
 mod health;
 mod meter;
+mod run;
 mod shared;
 mod site;
 mod storm;
@@ -17,7 +18,7 @@ use muster_tests::swarm::{Addresses, Mishap, ride_out};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 9] = [
     ("site", site::run),
     ("storm", storm::run),
     ("commands", commands::run),
@@ -25,6 +26,8 @@ const PARTS: [(&str, Part); 7] = [
     ("mishaps", mishaps),
     ("dashboard", dashboard::run),
     ("users", users::run),
+    ("run", run::simulated),
+    ("clustershell", run::beside_clustershell),
 ];
 
 /// `MUSTER_BENCH_SHRINK=10` divides each count by ten, for a quick look.
