@@ -7,13 +7,14 @@ const PRINTED_MESSAGES: &str = "Facts Os Disk Interface MountedFilesystem Gpu In
     RootCause Span Event Checkup Finding Log LogLine OperatorList OperatorInfo UserList UserInfo LockedUsers \
     NodeHold MaintenanceReport Maintenance MaintenanceReply Drift RepairGroup DueGroup CommandOutput";
 
-const PRINTED_FIELDS: [(&str, &str); 9] = [
+const PRINTED_FIELDS: [(&str, &str); 10] = [
     ("Span.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
     ("StepReport.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
     ("NodeStatus.state", r#"#[serde(serialize_with = "crate::report::node_state_word")]"#),
     ("MaintenanceReport.stage", r#"#[serde(serialize_with = "crate::operations::stage_word")]"#),
     ("CommandOutput.outcome", r#"#[serde(serialize_with = "crate::operations::outcome_word")]"#),
     ("MaintenanceReport.boot_id", "#[serde(skip)]"),
+    ("MaintenanceReport.undo", "#[serde(skip)]"),
     ("MaintenanceReport.attempt", "#[serde(skip)]"),
     ("ClusterStatus.version", "#[serde(skip)]"),
     ("NodeDetail.status", "#[serde(flatten)]"),

@@ -1,6 +1,6 @@
 //! The words and bounds of holds, repairs, commands, reboots and patches, which both programs share.
 
-use crate::v1::{CommandOutcome, CommandOutput, Maintenance, MaintenanceStage, NodeHold};
+use crate::v1::{CommandOutcome, CommandOutput, Maintenance, MaintenanceReport, MaintenanceStage, NodeHold};
 
 /// Of a command's standard output, and again of its standard error.
 pub const MAX_OUTPUT_BYTES: usize = 64 << 10;
@@ -26,6 +26,22 @@ impl Maintenance {
 
     pub fn has_halted(&self) -> bool {
         self.state == Self::HALTED
+    }
+}
+
+impl MaintenanceReport {
+    /// Its `drain.undo` has yet to succeed.
+    pub fn is_drained(&self) -> bool {
+        !self.undo.is_empty() && self.stage() != MaintenanceStage::Done
+    }
+
+    /// "done" is only for a node that was changed.
+    pub fn word(&self) -> &'static str {
+        match self.stage() {
+            _ if !self.failure.is_empty() => "failed",
+            MaintenanceStage::Done if !self.changed => "undrained",
+            stage => stage.word(),
+        }
     }
 }
 

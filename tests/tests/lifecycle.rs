@@ -111,7 +111,7 @@ fn reboot_all(lab: &Lab) -> Result<()> {
     let machines = [lab.container(&BASTION).on_port(BASTION_SSH_PORT), lab.container(&NODE)];
     remote(lab, &["run", "@all", "--", "touch", "/run/old-boot"])?;
     let said = remote(lab, &["reboot", "@all", "--batch", "100%", "--settle", "0"])?;
-    ensure!(said == "Every wave is done.\n", "{said}");
+    ensure!(said == "Every wave is done.\n  Rebooted:  bastion1,node1\n", "{said}");
     machines.iter().try_for_each(|machine| machine.sudo("test ! -e /run/old-boot").map(drop))?;
     let events = remote(lab, &["events", "--kind", "rollout"])?;
     ensure!(events.contains("wave 2 begins: bastion1"), "{events}");

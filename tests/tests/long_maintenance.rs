@@ -24,10 +24,16 @@ fn a_slurm_cluster_is_patched_held_and_rebooted() -> Result<()> {
         );
         let compute = "    hooks: {tune: {run: [touch, /run/tuned], when: boot}}\n    packages: {slurmd: present}\n";
         let edits = [("  all:\n", &*all), ("    packages: {slurmd: present}\n", compute)];
+        let scratch = (
+            "10.77.0.43, config: {mounts: null}",
+            "10.77.0.43, config: {mounts: {/home: null, /scratch: {type: tmpfs}}}",
+        );
+        let edits = [&edits[..], &[scratch]].concat();
         stage("four machines turn ready", || slurm::launch(lab, 2, &edits))?;
         stage("a command runs on a role", || commands(lab))?;
         stage("a stopped service and a removed package are reported", || drift(lab))?;
         stage("the cluster is patched while a job runs, and the controller is killed midway", || patch(lab))?;
+        stage("a failed upgrade keeps its node drained, and a node that was set down stays out", || stays_out(lab))?;
         stage("a held node starts its services at boot, and changes nothing", || hold(lab))?;
         stage("a node that does not come back halts the waves", || lost_node(lab))
     })
@@ -64,6 +70,7 @@ fn drift(lab: &Lab) -> Result<()> {
     let controller = lab.controller();
     let said = controller.text(&["drift", "--now"])?;
     ensure!(said == "Nothing was repaired.\n", "a first boot is no drift: {said}");
+    controller.text(&["run", "@all", "--", "test", "!", "-e", "/var/lib/muster-agent/kept"])?;
     controller.text(&["run", "@compute", "--", "systemctl", "stop", "slurmd"])?;
     until_said(lab, &["drift"], &["cpu[1-2]  services: start slurmd.service"])?;
     controller.text(&["run", "login1", "--", "dpkg", "--remove", "slurm-client"])?;
@@ -99,7 +106,8 @@ fn patch(lab: &Lab) -> Result<()> {
     seen.dedup();
     eprintln!("lab: the partition went through {seen:?}");
     // slurmctld calls every node unknown for a moment after its own start.
-    let takes_jobs = |node: &str| ["=idle", "=allocated", "=mixed", "=unknown"].iter().any(|state| node.ends_with(state));
+    let takes_jobs =
+        |node: &str| ["=idle", "=allocated", "=mixed", "=unknown"].iter().any(|state| node.ends_with(state));
     ensure!(seen.iter().all(|nodes| nodes.split(' ').any(takes_jobs)), "the partition was empty");
     ensure!(["cpu1=draining", "cpu2=drained"].iter().all(|state| seen.iter().any(|nodes| nodes.contains(state))));
 
@@ -130,18 +138,38 @@ fn patch_and_kill(lab: &Lab, busy: &Container) -> Result<()> {
     Ok(())
 }
 
+fn stays_out(lab: &Lab) -> Result<()> {
+    let (controller, node) = (lab.controller(), lab.container(&COMPUTE[1]));
+    let state = "sinfo --noheader --nodes cpu2 --format '%T %E'";
+    node.sudo("echo 'APT::Update::Pre-Invoke {\"false\";};' >/etc/apt/apt.conf.d/99fail")?;
+    ensure!(controller.command(&["patch", "cpu2"])?.outcome()?.status.code() == Some(1));
+    controller.text(&["patch", "--cancel"])?;
+    until_said(lab, &["status"], &["warning: still drained: patch: refresh the package lists"])?;
+    prints(&node, &format!("rm /etc/apt/apt.conf.d/99fail; {state}"), "drained muster maintenance")?;
+    controller.text(&["undrain", "cpu2"])?;
+    prints(&node, state, "idle none")?;
+
+    node.sudo("scontrol update nodename=cpu2 state=down reason='bad psu'")?;
+    controller.text(&["patch", "cpu2"])?;
+    prints(&node, &format!("{state}; scontrol update nodename=cpu2 state=resume"), "drained bad psu")
+}
+
 fn hold(lab: &Lab) -> Result<()> {
     let (controller, node) = (lab.controller(), lab.container(&COMPUTE[0]));
     controller.text(&["hold", "cpu1", "--reason", "debugging"])?;
-    node.sudo("echo '# mine' >>/etc/slurm/slurm.conf")?;
+    node.sudo("echo '# mine' >>/etc/slurm/slurm.conf; rm /etc/systemd/system/*.wants/scratch.mount")?;
     controller.stop()?;
     node.reboot()?;
     node.wait_until("slurmd runs", "systemctl is-active slurmd")?;
-    prints(&node, "ls /run/tuned; tail -1 /etc/slurm/slurm.conf", "/run/tuned # mine")?;
+    prints(
+        &node,
+        "ls /run/tuned; findmnt -no FSTYPE /scratch; tail -1 /etc/slurm/slurm.conf",
+        "/run/tuned tmpfs # mine",
+    )?;
 
     node.sudo("systemctl stop slurmd; nft flush ruleset; rm /run/tuned; systemctl restart muster-agent")?;
     controller.serve()?;
-    let due = ["replace /etc/slurm/slurm.conf", "start slurmd.service", "load the table muster"];
+    let due = ["replace /etc/slurm/slurm.conf", "slurmd: start slurmd.service", "load the table muster"];
     until_said(lab, &["drift", "cpu1", "--now"], &due)?;
     node.sudo("nft add table inet muster; nft flush ruleset; sleep 3")?;
     prints(

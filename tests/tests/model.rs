@@ -302,8 +302,8 @@ impl Model {
     fn rollout(&self) -> Result<Option<(i64, bool, Vec<String>)>> {
         let database = self.cluster.database()?;
         let mut select = database.prepare(
-            "SELECT cluster.generation, halted IS NOT NULL, rollout_nodes.name FROM cluster, rollout, rollout_nodes
-             WHERE rollout_nodes.wave > rollout.wave",
+            "SELECT cluster.generation, halted IS NOT NULL, turns.name FROM cluster, rollout, rollout_turns AS turns
+             WHERE rollout.kind = 'apply' AND turns.kind = 'apply' AND turns.wave > rollout.wave",
         )?;
         let rows: Vec<(i64, bool, String)> = select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
         Ok(rows.first().map(|first| (first.0, first.1, rows.iter().map(|row| row.2.clone()).collect())))

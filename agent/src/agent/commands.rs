@@ -36,6 +36,8 @@ pub struct Commands {
     running: HashMap<u64, Cancellation>,
     /// These wait for a search for drift to be reported.
     rechecks: Vec<u64>,
+    /// These run the node's `drain.undo`.
+    undrains: Vec<u64>,
     /// Oldest first. None of them is started again.
     seen: VecDeque<u64>,
     results: VecDeque<CommandResult>,
@@ -57,11 +59,18 @@ fn answer(id: u64, outcome: CommandOutcome, detail: &str) -> CommandResult {
 
 impl Commands {
     pub fn new(host: Host, credentials: Vec<(&'static str, Secret<String>)>) -> Self {
-        let ((sender, finished), (running, rechecks, seen, results)) = (mpsc::unbounded_channel(), Default::default());
-        Self { host, credentials: credentials.into(), running, rechecks, seen, results, sender, finished }
+        let ((sender, finished), (running, rechecks, undrains, seen, results)) =
+            (mpsc::unbounded_channel(), Default::default());
+        Self { host, credentials: credentials.into(), running, rechecks, undrains, seen, results, sender, finished }
     }
 
-    pub fn hear(&mut self, request: CommandRequest, desired: Option<Arc<Desired>>) -> Reaction {
+    /// `undo` gives the program for `muster undrain`.
+    pub fn hear(
+        &mut self,
+        request: CommandRequest,
+        desired: Option<Arc<Desired>>,
+        undo: impl FnOnce() -> Result<Vec<String>>,
+    ) -> Reaction {
         let (id, verb) = (request.id, request.verb());
         if let Some(cancellation) = self.running.get(&id) {
             if verb == CommandVerb::Cancel {
@@ -76,22 +85,32 @@ impl Commands {
             self.seen.push_back(id);
             self.seen.drain(..self.seen.len().saturating_sub(IDS_KEPT));
         }
-        match verb {
+        let words = match verb {
             CommandVerb::Recheck if is_new => {
                 self.rechecks.push(id);
-                Reaction::Recheck
+                return Reaction::Recheck;
             }
-            CommandVerb::Start if is_new => match self.start(request, desired) {
-                Ok(()) => Reaction::Nothing,
-                Err(error) => {
-                    Reaction::Answer(self.keep(answer(id, CommandOutcome::NotStarted, &format!("{error:#}"))))
-                }
-            },
+            CommandVerb::Start if is_new => Ok(request.words.clone()),
+            CommandVerb::Undrain if is_new => undo(),
             _ => {
                 let kept = self.results.iter().find(|result| result.id == id).cloned();
-                Reaction::Answer(kept.unwrap_or_else(|| answer(id, CommandOutcome::Unknown, FORGOTTEN)))
+                return Reaction::Answer(kept.unwrap_or_else(|| answer(id, CommandOutcome::Unknown, FORGOTTEN)));
             }
+        };
+        if verb == CommandVerb::Undrain && words.as_ref().is_ok_and(Vec::is_empty) {
+            return Reaction::Answer(self.keep(answer(id, CommandOutcome::Ok, "it was not drained")));
         }
+        if let Err(error) = words.and_then(|words| self.start(CommandRequest { words, ..request }, desired)) {
+            return Reaction::Answer(self.keep(answer(id, CommandOutcome::NotStarted, &format!("{error:#}"))));
+        }
+        self.undrains.extend((verb == CommandVerb::Undrain).then_some(id));
+        Reaction::Nothing
+    }
+
+    /// Whether this result of `next` has put the node back in service.
+    pub fn has_undrained(&mut self, result: &CommandResult) -> bool {
+        let is_undrain = self.undrains.extract_if(.., |id| *id == result.id).count() > 0;
+        is_undrain && result.output.as_ref().is_some_and(|output| output.outcome() == CommandOutcome::Ok)
     }
 
     fn start(&mut self, request: CommandRequest, desired: Option<Arc<Desired>>) -> Result<()> {
@@ -175,6 +194,7 @@ mod tests {
     async fn a_command_runs_once_however_often_it_is_asked_for() {
         let sandbox = Sandbox::new();
         let mut commands = Commands::new(sandbox.host.clone().allowing_commands(), Vec::new());
+        let no_undo = || Ok(Vec::new());
         let request = |id, verb: CommandVerb| CommandRequest {
             id,
             verb: verb.into(),
@@ -182,17 +202,17 @@ mod tests {
             timeout_ms: 60_000,
         };
         for _ in 0..2 {
-            assert_eq!(commands.hear(request(1, CommandVerb::Start), None), Reaction::Nothing);
+            assert_eq!(commands.hear(request(1, CommandVerb::Start), None, no_undo), Reaction::Nothing);
         }
         let result = commands.next().await;
         assert_eq!(result.output.as_ref().unwrap().stdout, "ran\n");
         for verb in [CommandVerb::Start, CommandVerb::Ask] {
-            assert_eq!(commands.hear(request(1, verb), None), Reaction::Answer(result.clone()));
+            assert_eq!(commands.hear(request(1, verb), None, no_undo), Reaction::Answer(result.clone()));
         }
         // A start that comes after its cancellation is too late.
         for verb in [CommandVerb::Cancel, CommandVerb::Start] {
             let forgotten = answer(2, CommandOutcome::Unknown, FORGOTTEN);
-            assert_eq!(commands.hear(request(2, verb), None), Reaction::Answer(forgotten));
+            assert_eq!(commands.hear(request(2, verb), None, no_undo), Reaction::Answer(forgotten));
         }
         assert_eq!((commands.is_busy(), sandbox.get("/log").unwrap().as_str()), (false, "ran\n"));
     }

@@ -1,6 +1,7 @@
 //! The running agent: one loop that joins the link, the steps and the stored state.
 
 mod commands;
+mod orders;
 mod reporter;
 mod upgrader;
 mod worker;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use muster_proto::{
     Bootstrap, Progress, StepName,
     parts::Parts,
-    v1::{AgentOffer, CommandRequest, CommandResult, NodeHold, Orders, Report, Update},
+    v1::{AgentOffer, NodeHold, Report, Update},
 };
 use tokio::{
     runtime::Handle,
@@ -24,18 +25,13 @@ use tokio::{
     time::{sleep, sleep_until},
 };
 
-use self::{
-    commands::{Commands, Reaction},
-    reporter::Reporter,
-    upgrader::Upgrader,
-    worker::Worker,
-};
+use self::{commands::Commands, reporter::Reporter, upgrader::Upgrader, worker::Worker};
 use crate::{
     backoff,
     desired::Desired,
     host::Host,
     link::{Event, Identity, Link, Received, Trouble},
-    maintenance::{Job, Maintenance, Surroundings},
+    maintenance::Maintenance,
     plan::Contact,
     report::bounded_report,
     state::{self, Status, Store},
@@ -171,16 +167,8 @@ pub async fn run(host: Host, settings: Bootstrap, options: Options) -> Result<Su
             },
             changed = agent.worker.next() => agent.reporter.facts_may_differ |= changed,
             () = agent.upgrader.finish_download() => {}
-            result = agent.commands.next() => {
-                agent.answer(result);
-                agent.reporter.facts_may_differ = true;
-            }
-            job = agent.maintenance.next() => {
-                if job == Job::Patch {
-                    agent.worker.start_afresh();
-                    agent.reporter.facts_may_differ = true;
-                }
-            }
+            result = agent.commands.next() => agent.finish_command(result),
+            job = agent.maintenance.next() => agent.finish_maintenance(job),
             () = &mut first_word, if !agent.once && agent.dormant.is_some() => agent.follow_stored(),
             () = sleep_until(wake.into()) => {
                 if !agent.hold_error.is_empty() {
@@ -329,51 +317,6 @@ impl Agent {
                 self.upgrader.set_session(None);
                 self.follow_stored();
             }
-        }
-    }
-
-    fn hold(&self) -> Option<NodeHold> {
-        self.received.borrow().hold.clone()
-    }
-
-    fn obey(&mut self, Orders { hold, maintenance }: Orders) {
-        self.maintenance.hear(maintenance);
-        if hold != self.hold() {
-            tracing::info!("{}", hold.as_ref().map_or("no longer held".into(), ToString::to_string));
-            self.received.send_modify(|received| received.hold = hold.clone());
-            self.save_hold();
-            self.worker.set_hold(hold.is_some());
-        }
-    }
-
-    fn save_hold(&mut self) {
-        let saved = self.store.save_hold(self.hold().as_ref());
-        self.hold_error = saved.err().map(|error| format!("store the hold: {error:#}")).unwrap_or_default();
-    }
-
-    fn hear_command(&mut self, request: CommandRequest) {
-        match self.commands.hear(request, self.worker.desired().or(self.dormant.clone())) {
-            Reaction::Nothing => {}
-            Reaction::Answer(result) => self.answer(result),
-            Reaction::Recheck => self.recheck(),
-        }
-    }
-
-    /// If it is lost, the controller asks again.
-    fn answer(&self, result: CommandResult) {
-        if let Some(session) = self.reporter.session() {
-            session.send_command_result(result);
-        }
-    }
-
-    fn advance_maintenance(&mut self) {
-        if !self.once && self.maintenance.is_under_way() {
-            self.maintenance.advance(Surroundings {
-                desired: self.worker.desired(),
-                is_held: self.hold().is_some(),
-                is_ready: self.report().progress() == Progress::Ready,
-                is_changing: self.worker.is_changing(),
-            });
         }
     }
 

@@ -21,16 +21,16 @@ const UNDO_PATIENCE: Duration = Duration::from_secs(120);
 const LOCK_PATIENCE: Duration = Duration::from_secs(900);
 const RETRY: Duration = Duration::from_secs(3);
 
-pub fn run(job: Job, host: &Host, desired: &Desired, cancellation: &Cancellation) -> JobEnding {
+pub fn run(job: Job, host: &Host, desired: &Desired, undo: &[String], cancellation: &Cancellation) -> JobEnding {
     let drain = desired.spec.drain.as_ref();
     let obey = |words: &[String], timeout| run_program(host, desired, words, timeout, cancellation);
     let result = match (job, drain) {
         (Job::Drain, Some(drain)) => obey(&drain.run, Duration::from_millis(drain.timeout_ms)).context("drain"),
-        (Job::Undo, Some(drain)) => {
+        (Job::Undo, _) => {
             let is_worth_retrying = |_: &_| !cancellation.is_cancelled() && host.require_obedience().is_ok();
-            retried(UNDO_PATIENCE, is_worth_retrying, || obey(&drain.undo, UNDO_TIMEOUT)).context("undo the drain")
+            retried(UNDO_PATIENCE, is_worth_retrying, || obey(undo, UNDO_TIMEOUT)).context("undo the drain")
         }
-        (Job::Drain | Job::Undo, None) => Ok(JobEnding::Done),
+        (Job::Drain, None) => Ok(JobEnding::Done),
         (Job::Patch, _) => patch(host, desired, cancellation).context("patch"),
         (Job::Reboot, _) => reboot::begin(host).map(|()| JobEnding::Done).context("reboot"),
     };

@@ -5,6 +5,7 @@ mod stages;
 
 use std::{future, sync::Arc};
 
+use anyhow::{Result, ensure};
 use muster_proto::v1::{MaintenanceOrder, MaintenanceReport, MaintenanceStage};
 use tokio::task::JoinHandle;
 
@@ -61,22 +62,46 @@ impl Maintenance {
     /// Starts or cancels a job, if that is due. A held node stays as it is, drained or not.
     pub fn advance(&mut self, Surroundings { desired, is_held, is_ready, is_changing }: Surroundings) {
         let (has_heard, order) = (self.order.is_some(), self.order.flatten());
-        let now = Situation { has_heard, order, is_ready, is_changing, boot_id: &self.boot_id };
+        let undo = desired.as_ref().and_then(|it| it.spec.drain.as_ref()).map_or(&[][..], |drain| &drain.undo);
+        let now = Situation { has_heard, order, is_ready, is_changing, is_held, boot_id: &self.boot_id, undo };
         if let Some((job, cancellation, _)) = &self.running {
             if is_held || *job != Job::Undo && !self.record.as_ref().is_some_and(|record| now.wants(record)) {
                 cancellation.cancel();
             }
             return;
         }
-        let Some(desired) = desired.filter(|_| !is_held && !self.is_rebooting) else { return };
+        let Some(desired) = desired.clone().filter(|_| !self.is_rebooting) else { return };
         let job = stages::advance(&mut self.record, &now);
         // Without its record, a node could reboot twice, or stay drained.
         let is_saved = self.save();
         let Some(job) = job.filter(|job| is_saved || *job == Job::Undo) else { return };
         let (host, cancellation) = (self.host.clone(), Cancellation::default());
-        let token = cancellation.clone();
-        let work = tokio::task::spawn_blocking(move || jobs::run(job, &host, &desired, &token));
+        let (token, undo) = (cancellation.clone(), self.record.clone().unwrap_or_default().undo);
+        let work = tokio::task::spawn_blocking(move || jobs::run(job, &host, &desired, &undo, &token));
         self.running = Some((job, cancellation, work));
+    }
+
+    /// For `muster undrain`: the program to run, which is empty if the node is not drained.
+    pub fn undo_by_hand(&self, desired: Option<&Desired>) -> Result<Vec<String>> {
+        let Some(record) = self.record.as_ref().filter(|record| record.is_drained()) else { return Ok(Vec::new()) };
+        let is_in_wave = self.order.flatten().is_some() && record.failure.is_empty();
+        ensure!(!self.is_busy() && !is_in_wave, "its reboot or patch is under way");
+        let current =
+            desired.and_then(|it| it.spec.drain.as_ref()).map(|drain| &drain.undo).filter(|it| !it.is_empty());
+        Ok(current.unwrap_or(&record.undo).clone())
+    }
+
+    /// A wave that has begun meanwhile does its own undoing.
+    pub fn note_undrained(&mut self) {
+        let is_left = |record: &&mut MaintenanceReport| record.stage() >= MaintenanceStage::Returning;
+        if let Some(record) = self.record.as_mut().filter(is_left).filter(|_| self.running.is_none()) {
+            record.set_stage(MaintenanceStage::Done);
+            // A node that was changed has then done all that its order asked.
+            if record.changed {
+                record.failure.clear();
+            }
+            self.save();
+        }
     }
 
     /// Waits for a job to end. Nothing is lost if this is cancelled.

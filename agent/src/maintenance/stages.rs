@@ -26,13 +26,18 @@ pub struct Situation<'a> {
     pub is_ready: bool,
     /// A step is applying a new spec, and a reboot would cut that short.
     pub is_changing: bool,
+    /// It gives its order up, and stays drained.
+    pub is_held: bool,
     pub boot_id: &'a str,
+    /// The spec's `drain.undo`.
+    pub undo: &'a [String],
 }
 
 impl Situation<'_> {
     pub fn wants(&self, record: &MaintenanceReport) -> bool {
         self.order.is_some_and(|order| (order.id, order.attempt) == (record.id, record.attempt))
             && record.failure.is_empty()
+            && !self.is_held
     }
 }
 
@@ -41,10 +46,16 @@ pub fn advance(record: &mut Option<MaintenanceReport>, now: &Situation<'_>) -> O
     if let Some(record) = record.as_mut().filter(|record| record.boot_id != now.boot_id) {
         notice_reboot(record, now.boot_id);
     }
-    if let Some(order) = now.order {
+    if let Some(order) = now.order.filter(|_| !now.is_held) {
         take_order(record, order, now.boot_id);
     }
     let record = record.as_mut()?;
+    if now.is_held {
+        record.set_stage(if record.stage() < Stage::Done { Stage::Returning } else { record.stage() });
+        return None;
+    } else if record.stage() != Stage::Done && !now.undo.is_empty() {
+        record.undo = now.undo.to_vec();
+    }
     let is_wanted = now.wants(record);
     let go_ahead = now.order.filter(|order| is_wanted && order.may_change);
     let is_given_up = !is_wanted && (now.has_heard || !record.failure.is_empty());
@@ -67,7 +78,7 @@ pub fn advance(record: &mut Option<MaintenanceReport>, now: &Situation<'_>) -> O
 
 fn notice_reboot(record: &mut MaintenanceReport, boot_id: &str) {
     match record.stage() {
-        Stage::Rebooting => (record.stage, record.changed) = (Stage::Returning.into(), true),
+        Stage::Rebooting => (record.stage, record.changed, record.rebooted) = (Stage::Returning.into(), true, true),
         // Someone else has rebooted it, and a drain need not outlast that.
         Stage::Drained | Stage::Patching => record.set_stage(Stage::Draining),
         Stage::Undraining => record.set_stage(Stage::Returning),
@@ -90,7 +101,10 @@ fn take_order(record: &mut Option<MaintenanceReport>, order: MaintenanceOrder, b
         Some(record)
             if (record.id, record.attempt) == (id, attempt)
                 && (record.stage() <= Stage::Rebooting || !record.failure.is_empty()) => {}
-        _ => *record = Some(MaintenanceReport { id, attempt, boot_id: boot_id.to_owned(), ..Default::default() }),
+        _ => {
+            let undo = record.take().filter(MaintenanceReport::is_drained).map(|it| it.undo).unwrap_or_default();
+            *record = Some(MaintenanceReport { id, attempt, boot_id: boot_id.to_owned(), undo, ..Default::default() });
+        }
     }
 }
 
@@ -99,6 +113,8 @@ pub fn finish(record: &mut MaintenanceReport, job: Job, ending: JobEnding) {
         (Job::Drain, JobEnding::Done) => Stage::Drained,
         (Job::Drain, _) => Stage::Undraining,
         (Job::Patch, JobEnding::NeedsReboot) | (Job::Reboot, JobEnding::Done) => Stage::Rebooting,
+        // Half an upgrade may break jobs, though every step is done.
+        (Job::Patch, JobEnding::Failed(_)) if record.is_drained() => Stage::StillDrained,
         (Job::Patch | Job::Reboot, _) => Stage::Returning,
         (Job::Undo, JobEnding::Done) => Stage::Done,
         (Job::Undo, JobEnding::Cancelled) => Stage::Returning,
@@ -209,6 +225,24 @@ mod tests {
         node.order().attempt = 1;
         node.does(Undo, JobEnding::Done);
         assert!(node.record.is_some_and(|record| record.changed && record.failure.is_empty()));
+    }
+
+    #[test]
+    fn a_failed_upgrade_and_a_hold_leave_the_node_drained_though_the_spec_drops_its_drain() {
+        let mut node = Node::ordered(true);
+        (node.order().may_change, node.now.undo) = (true, vec!["resume".to_owned()].leak());
+        node.does(Drain, JobEnding::Done);
+        node.does(Patch, JobEnding::Failed("dpkg".into()));
+        node.now.undo = &[];
+        node.rests_at(Stage::StillDrained);
+        node.order().attempt = 1;
+        node.does(Drain, JobEnding::Done);
+        node.does(Patch, JobEnding::NeedsReboot);
+        node.now.is_held = true;
+        node.rests_at(Stage::Returning);
+        (node.now.is_held, node.now.order) = (false, None);
+        assert_eq!(advance(&mut node.record, &node.now), Some(Undo));
+        assert_eq!(node.record.unwrap().undo, ["resume"]);
     }
 
     #[test]

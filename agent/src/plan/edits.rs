@@ -22,7 +22,7 @@ fn short_digest(content: &[u8]) -> String {
 }
 
 /// With `is_block`, only Muster's own lines count.
-pub(super) fn left(entry: Option<&Entry>, is_block: bool) -> Left {
+pub fn left(entry: Option<&Entry>, is_block: bool) -> Left {
     match entry {
         None => Left::Nothing,
         Some(Entry::Link { target }) => Left::Link(target.clone()),

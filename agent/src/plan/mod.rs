@@ -19,6 +19,7 @@ pub use action::Undo;
 use anyhow::{Result, ensure};
 pub use block::{Block, DISPLACED, Position};
 pub use context::{Contact, Context};
+pub use edits::left;
 pub use failed_trials::FailedTrials;
 pub use files::{HEADER, parent};
 use muster_proto::Spec;

@@ -9,7 +9,7 @@ use muster_proto::{
 };
 
 use crate::{
-    core::{View, apply_heard, commands, streams::answers_at},
+    core::{View, apply_heard, relay, streams::answers_at},
     identity::NodeKey,
     model::{Effect, Online},
 };
@@ -48,8 +48,8 @@ fn hear_of_memory(view: &Arc<View>, controller: u32, item: Item) -> Result<()> {
         }
         Item::Answer(answer) if answer.to == view.store.controller => view.peers.deliver(answer),
         Item::Agents(agents) => drop(lock(&view.peers.agents).insert(controller, agents.sha256)),
-        Item::Relay(relay) if relay.to == view.store.controller => {
-            if let Err(error) = commands::hear(view, controller, &relay.sealed) {
+        Item::Relay(item) if item.to == view.store.controller => {
+            if let Err(error) = relay::hear(view, controller, &item.sealed) {
                 tracing::warn!("ignoring a command from the database's news: {error:#}");
             }
         }

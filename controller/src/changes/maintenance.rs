@@ -23,7 +23,8 @@ use crate::{
     queries::status::samples,
     rules::{
         maintenance::{self, hindrance},
-        waves::{adding, check_batch},
+        rollouts::adding,
+        waves::check_batch,
     },
     threads::heavy,
 };
@@ -47,7 +48,9 @@ pub async fn start(core: &Arc<Core>, actor: Actor, request: MaintenanceRequest) 
                 job.who,
                 word = job.task.word()
             ))),
-            Some((rollout, _)) if rollout.is_running() => vec!["these waves are under way already".to_owned()],
+            Some((rollout, _)) if rollout.is_running() => {
+                vec!["these waves are under way already, and keep the options that they began with".to_owned()]
+            }
             Some((rollout, job)) => resume(&core, &actor, rollout, job, &batch, request.allow_halted).await?,
             None => {
                 let names = selected.machines(&core.read().await?.nodes().await?);
@@ -115,8 +118,8 @@ async fn resume(
     forgives: bool,
 ) -> Result<Vec<String>> {
     let (resumed, excused) = rollouts::resumed(core, &core.snapshot(), rollout, batch, forgives).await?;
-    let mut note = "the halted waves go on, and no node is changed a second time".to_owned();
-    note.extend((!excused.is_empty()).then(|| format!("; they pass over {}", fold(&excused))));
+    let mut note = "the halted waves go on, with the batch that they had; no node is changed a second time".to_owned();
+    note.extend((!excused.is_empty()).then(|| format!(", and they pass over {}", fold(&excused))));
     let (attempt, passed_over) = (job.attempt + 1, adding(&job.passed_over, &excused));
     let resumed =
         RolloutRow { job: Some(Job { attempt, passed_over, phase: Phase::Closed, ..job.clone() }), ..resumed };

@@ -17,6 +17,7 @@ use crate::{
     rules::{
         apply::Proposal,
         refusals::Allow,
+        rollouts::paced,
         waves::{self, Health, Inherited, check_batch},
     },
     threads::heavy,
@@ -65,7 +66,7 @@ pub(super) async fn resumed(
     forgives: bool,
 ) -> Result<(RolloutRow, Vec<NodeName>)> {
     check_batch(batch)?;
-    let (mut resumed, mut excused) = (waves::paced(rollout.clone(), batch), Vec::new());
+    let (mut resumed, mut excused) = (paced(rollout.clone(), batch), Vec::new());
     if forgives {
         for (name, health) in healths(view, snapshot, rollout, &HashSet::new(), |_| true).await? {
             if !matches!(health, Health::Well | Health::Excused | Health::Busy | Health::Waiting) {

@@ -10,12 +10,12 @@ use muster_proto::{
 };
 use tokio::{
     sync::mpsc,
-    time::{Instant, MissedTickBehavior, interval, interval_at, timeout},
+    time::{MissedTickBehavior, interval, timeout},
 };
 
 use crate::{
     audit::{Actor, AuditEvent, EventKind},
-    core::{Core, View, commands},
+    core::{Core, View, relay},
     model::selection::{Selected, fold},
     rules::{
         run::{self, Fanout},
@@ -34,16 +34,20 @@ type Results = mpsc::UnboundedReceiver<(NodeName, CommandOutput)>;
 pub async fn start(core: &Arc<Core>, actor: Actor, request: RunRequest) -> Result<mpsc::Receiver<RunProgress>> {
     core.require_here()?;
     run::check(&request)?;
-    let snapshot = core.snapshot();
+    let (snapshot, verb) = (core.snapshot(), request.verb());
     let selected = Selected::explicit(snapshot.inventory(), &request.selection.clone().unwrap_or_default())?;
     core.require_serving("run commands")?;
     let mut rows = core.read().await?.nodes().await?;
-    // A name that has no machine yet has no drift.
-    rows.retain(|row| !request.rechecks || row.enrolment.key.is_some());
+    // A name that has no machine has neither drift nor a drain.
+    rows.retain(|row| verb == CommandVerb::Start || row.enrolment.key.is_some());
     let names = selected.machines(&rows);
     let (nodes, id) = (fold(&names), getrandom::u64()?);
     let tag = format!("command {:08x}", id >> 32);
-    let what = if request.rechecks { "look for drift".to_owned() } else { audited(core, &request.words).await? };
+    let what = match verb {
+        CommandVerb::Recheck => "look for drift".to_owned(),
+        CommandVerb::Undrain => "undrain".to_owned(),
+        _ => audited(core, &request.words).await?,
+    };
     // Whole, so that no part of a command can hide behind a long one.
     core.record(AuditEvent { detail: format!("{tag}: {what}"), ..actor.event(EventKind::Run, &nodes, "") }).await?;
 
@@ -51,7 +55,6 @@ pub async fn start(core: &Arc<Core>, actor: Actor, request: RunRequest) -> Resul
     let _ = sender.try_send(RunProgress { nodes: nodes.clone(), news: Vec::new() });
     let at_once = request.batch.map_or(usize::MAX, |batch| batch_size(&batch, names.len()));
     let limit = Duration::from_millis(request.timeout_ms);
-    let verb = if request.rechecks { CommandVerb::Recheck } else { CommandVerb::Start };
     let command = CommandRequest { id, verb: verb.into(), words: request.words, timeout_ms: request.timeout_ms };
     let (core, mut fanout) = (core.clone(), Fanout::new(names, at_once, limit));
     tokio::spawn(async move {
@@ -95,12 +98,14 @@ async fn follow(
     results: &mut Results,
     sender: &mpsc::Sender<RunProgress>,
 ) {
-    let (mut gathering, mut asking) = (interval(GATHERING), interval_at(Instant::now() + ASKING, ASKING));
+    let (mut gathering, mut asking) = (interval(GATHERING), interval(ASKING));
+    asking.reset();
     [&mut gathering, &mut asking].into_iter().for_each(|it| it.set_missed_tick_behavior(MissedTickBehavior::Delay));
     while !sender.is_closed() {
         while let names @ [_, ..] = &fanout.start(view.clock.instant())[..] {
-            for name in commands::send(view, names.to_vec(), command.clone()) {
-                fanout.finish(name, CommandOutput::without_text(CommandOutcome::Offline, ""));
+            for name in relay::send(view, names.to_vec(), command.clone()) {
+                let detail = if view.snapshot().known_nodes().revoked.contains(&name) { "revoked" } else { "" };
+                fanout.finish(name, CommandOutput::without_text(CommandOutcome::Offline, detail));
             }
         }
         if fanout.is_over() {
@@ -115,7 +120,7 @@ async fn follow(
             },
             _ = asking.tick() => {
                 fanout.give_up_on_silent(view.clock.instant(), |name| view.presence.is_online(name));
-                commands::send(view, fanout.unanswered(), bare(command.id, CommandVerb::Ask));
+                relay::send(view, fanout.unanswered(), bare(command.id, CommandVerb::Ask));
             }
             () = sender.closed() => {}
         }
@@ -128,7 +133,7 @@ async fn cancel(view: &View, id: u64, names: Vec<NodeName>, mut results: Results
     while !names.is_empty() {
         tokio::select! {
             Some((name, _)) = results.recv() => drop(names.remove(&name)),
-            _ = asking.tick() => drop(commands::send(view, names.iter().cloned().collect(), bare(id, CommandVerb::Cancel))),
+            _ = asking.tick() => drop(relay::send(view, names.iter().cloned().collect(), bare(id, CommandVerb::Cancel))),
         }
     }
 }

@@ -11,8 +11,8 @@ use crate::{
     model::{Phase, RolloutKind, RolloutRow, Snapshot, Task, selection::fold},
     queries::status::samples,
     rules::{
-        maintenance, upgrades,
-        waves::{self, Health, NodeSample, Verdict, WaveTimer},
+        maintenance, rollouts, upgrades,
+        waves::{Health, NodeSample, Verdict, WaveTimer},
     },
     threads::heavy,
 };
@@ -109,7 +109,7 @@ impl WaveJudge {
 async fn open(core: &Arc<Core>, snapshot: &Snapshot, rollout: &RolloutRow) -> Result<Pace> {
     // A reboot would cut a trial short, and a second trial would blur the first.
     let is_any_on_trial = lock(&core.upgrades).on_trial().any(|name| core.presence.is_online(name));
-    if is_any_on_trial || waves::in_the_way(snapshot, rollout.kind()).is_some() {
+    if is_any_on_trial || rollouts::in_the_way(snapshot, rollout.kind()).is_some() {
         return Ok(Pace::Slow);
     }
     let samples = samples(core, snapshot, HashSet::new(), |name| rollout.is_in_current_wave(name)).await?;
@@ -141,7 +141,7 @@ async fn move_on(
     let subject =
         rollout.job.as_ref().map_or(format!("generation {}", snapshot.generation), |job| job.task.word().into());
     let (event, next) =
-        (Actor::Controller.event(EventKind::Rollout, subject, detail), waves::moved_on(rollout, halted, &excused));
+        (Actor::Controller.event(EventKind::Rollout, subject, detail), rollouts::moved_on(rollout, halted, &excused));
     let change = core.exclusively(move |core| async move {
         let write = core.commit(move |db| {
             Box::pin(async move {

@@ -136,6 +136,8 @@ pub enum Command {
     Reboot(maintenance::Options),
     /// Drain nodes and upgrade their packages in waves, and reboot those that then need it
     Patch(maintenance::Options),
+    /// Put nodes back in service that a reboot or a patch has left drained
+    Undrain(NamedNodes),
     /// Let a rebuilt machine enrol under a node's name. The old machine is no longer accepted
     Reset(changes::ResetOptions),
     /// Stop trusting nodes that are stolen or retired

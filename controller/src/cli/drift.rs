@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use muster_proto::{
     nodeset,
-    v1::{CommandOutcome, Drift, DriftRequest, RepairGroup, RunRequest, Selection},
+    v1::{CommandOutcome, CommandVerb, Drift, DriftRequest, RepairGroup, RunRequest, Selection},
 };
 
 use super::{
@@ -41,9 +41,13 @@ pub async fn run(target: &Target, Options { nodes, now, since, all }: Options, o
     let request = DriftRequest { selection: Some(selection), within_seconds: since.map(|since| since.as_secs()) };
     let drift = target.call(async |client| client.get_drift(request).await).await?;
     output.result(&drift, || describe(&drift, Screen::stdout(), all))?;
-    if !drift.out_of_date.is_empty() {
-        let set = abbreviated(&drift.out_of_date, 200);
-        console::note(format_args!("Note: more may be due on these, which are offline or still looking: {set}."));
+    let caveats = [
+        ("more may be due on these, which are offline or still looking", &drift.out_of_date),
+        ("these have a failed step, and so may have drift that is not repaired; see `muster status`", &drift.failed),
+        ("these are revoked, so only their own disks have their repairs", &drift.revoked),
+    ];
+    for (caveat, set) in caveats.iter().filter(|(_, set)| !set.is_empty()) {
+        console::note(format_args!("Note: {caveat}: {}.", abbreviated(set, 200)));
     }
     if !unreached.is_empty() {
         bail!("these did not look now: {}", abbreviated(&unreached, 200));
@@ -53,8 +57,12 @@ pub async fn run(target: &Target, Options { nodes, now, since, all }: Options, o
 
 /// Returns the nodes that did not.
 async fn recheck(target: &Target, selection: Selection) -> Result<String> {
-    let request =
-        RunRequest { selection: Some(selection), timeout_ms: RECHECK_TIMEOUT_MS, rechecks: true, ..Default::default() };
+    let request = RunRequest {
+        selection: Some(selection),
+        timeout_ms: RECHECK_TIMEOUT_MS,
+        verb: CommandVerb::Recheck.into(),
+        ..Default::default()
+    };
     let groups = gather(target, request).await?.groups;
     let failed = groups.iter().filter(|group| group.output.outcome() != CommandOutcome::Ok);
     Ok(nodeset::fold(failed.flat_map(|group| &group.names).map(String::as_str)))

@@ -108,7 +108,7 @@ fn pick(facts: &Value, field: &str) -> Value {
 fn wording(field: &str, value: &Value) -> String {
     match value {
         Value::Null => "none".into(),
-        Value::String(text) if text.is_empty() => "unknown".into(),
+        Value::String(text) if text.is_empty() => if field == "reboot_reason" { "none" } else { "unknown" }.into(),
         Value::String(text) => text.clone(),
         Value::Number(number) if field.ends_with("_bytes") => words::bytes(number.as_u64().unwrap_or(0)),
         Value::Object(parts) if parts.contains_key("name") => wording(field, &parts["name"]),

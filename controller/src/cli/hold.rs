@@ -54,6 +54,11 @@ pub async fn hold(target: &Target, Options { nodes, reason, length, timeout }: O
     if !offline.is_empty() && status.serving {
         console::note(format_args!("Note: these are offline, and learn of the hold when they connect: {offline}."));
     }
+    let drained = status.nodes.iter().filter(|node| node.maintenance.as_ref().is_some_and(|it| it.is_drained()));
+    let drained = nodeset::fold(drained.map(|node| node.name.as_str()));
+    if !drained.is_empty() {
+        console::note(format_args!("Note: these stay drained until `muster unhold` or `muster undrain`: {drained}."));
+    }
     if status.paused {
         bail!("the hold is stored, but reaches no node while the controller is paused");
     } else if !busy.is_empty() {

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use muster_proto::v1::{Maintenance, MaintenanceRequest, Nothing, Selection, StatusRequest};
+use muster_proto::{
+    nodeset,
+    v1::{Maintenance, MaintenanceReport, MaintenanceRequest, NodeStatus, Nothing, Selection, StatusRequest},
+};
 
 use super::{Output, Target, changes::follow_up, values::duration, waves};
 use crate::{
@@ -37,7 +40,7 @@ pub struct Options {
     /// Return once the waves have started. `muster status` shows them
     #[arg(long)]
     no_wait: bool,
-    /// Stop the reboot or patch that is under way, and undrain its nodes
+    /// Stop the waves that are under way, whether of a reboot or a patch, and undrain its nodes
     #[arg(long, conflicts_with_all = ["nodes", "batch", "wave_timeout", "settle", "allow", "no_wait"])]
     cancel: bool,
 }
@@ -58,19 +61,36 @@ pub async fn run(target: &Target, patches: bool, options: Options, output: Outpu
     if options.no_wait {
         return output.result(&begun, || describe_maintenance(&begun) + "\n");
     }
-    let ended = follow(target, &begun).await?;
+    let (ended, nodes) = follow(target, &begun).await?;
+    conclude(&ended, &nodes, output)
+}
+
+fn conclude(ended: &Maintenance, nodes: &[NodeStatus], output: Output) -> Result<()> {
+    let having = |holds: fn(&MaintenanceReport) -> bool| {
+        let has = |node: &&NodeStatus| node.maintenance.as_ref().is_some_and(|it| it.id == ended.id && holds(it));
+        nodeset::fold(nodes.iter().filter(has).map(|node| node.name.as_str()))
+    };
+    let sets = [
+        ("rebooted", "Rebooted", having(|it| it.rebooted)),
+        ("not_rebooted", "Needed no reboot", having(|it| it.changed && !it.rebooted)),
+        ("passed_over", "Passed over", ended.passed_over.clone()),
+        ("drained", "Still drained", having(MaintenanceReport::is_drained)),
+    ];
+    let mut json = serde_json::to_value(ended)?;
+    sets.iter().for_each(|(key, _, set)| json[key] = set.as_str().into());
     if ended.state != Maintenance::DONE {
-        output.json(&ended)?;
+        output.json(&json)?;
         bail!(if ended.has_halted() {
-            describe_maintenance(&ended)
+            describe_maintenance(ended)
         } else {
             format!("the {} was cancelled", ended.task)
         });
     }
-    output.result(&ended, || match abbreviated(&ended.passed_over, 200).as_str() {
-        "" => "Every wave is done.\n".into(),
-        set => format!("Every wave is done. These were passed over: {set}\n"),
-    })
+    let rows = sets
+        .iter()
+        .filter(|(.., set)| !set.is_empty())
+        .map(|(_, label, set)| [format!("  {label}:"), abbreviated(set, 200)]);
+    output.result(&json, || format!("Every wave is done.\n{}", console::table(rows)))
 }
 
 async fn cancel(target: &Target, output: Output) -> Result<()> {
@@ -78,20 +98,22 @@ async fn cancel(target: &Target, output: Output) -> Result<()> {
     let wave = cancelled.rollout.clone().unwrap_or_default();
     output
         .result(&cancelled, || format!("cancelled the {} at wave {} of {}\n", cancelled.task, wave.wave, wave.waves))?;
-    console::note(format_args!(
-        "An upgrade or a reboot that has begun on {} goes on to its end. Each node is undrained once it is ready.",
-        abbreviated(&wave.nodes, 200)
-    ));
+    console::note(
+        "A node finishes any upgrade or reboot that it has begun. `muster status` shows any that stays drained.",
+    );
     Ok(())
 }
 
 /// Until the waves are over, or have halted.
-async fn follow(target: &Target, begun: &Maintenance) -> Result<Maintenance> {
+async fn follow(target: &Target, begun: &Maintenance) -> Result<(Maintenance, Vec<NodeStatus>)> {
     console::note(format_args!("The waves go on if you stop watching. `muster {} --cancel` stops them.", begun.task));
     let (mut heard, mut shown) = (Instant::now(), String::new());
     let hear = |news: News| {
-        let line = match news.ok().filter(|status| status.serving).map(|status| status.maintenance) {
-            Some(Some(now)) if now.id == begun.id && !now.is_running() => return Ok(ControlFlow::Break(now)),
+        let (now, nodes) = news.ok().filter(|status| status.serving).map(|it| (it.maintenance, it.nodes)).unzip();
+        let line = match now {
+            Some(Some(now)) if now.id == begun.id && !now.is_running() => {
+                return Ok(ControlFlow::Break((now, nodes.unwrap_or_default())));
+            }
             Some(Some(now)) if now.id == begun.id => {
                 heard = Instant::now();
                 describe_maintenance(&now)

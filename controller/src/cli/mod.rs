@@ -109,6 +109,7 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Run(options) => run::run(target, options, output).await,
         Command::Reboot(options) => maintenance::run(target, false, options, output).await,
         Command::Patch(options) => maintenance::run(target, true, options, output).await,
+        Command::Undrain(nodes) => run::undrain(target, nodes.into(), output).await,
         Command::Reset(options) => changes::reset(target, options, output).await,
         Command::Revoke(nodes) => changes::revoke(target, nodes.into(), output).await,
         Command::RotateHostKeys(nodes) => changes::rotate_host_keys(target, nodes.into(), output).await,

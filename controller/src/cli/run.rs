@@ -1,4 +1,4 @@
-//! `muster run`.
+//! `muster run`, and `undrain`, which runs a program of the inventory's in the same way.
 
 use std::{
     cmp::Reverse,
@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use muster_proto::{
     nodeset,
-    v1::{Batch, CommandOutcome, CommandOutput, RunNews, RunProgress, RunRequest},
+    v1::{Batch, CommandOutcome, CommandOutput, CommandVerb, RunNews, RunProgress, RunRequest, Selection},
 };
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,6 +25,7 @@ use crate::{summary::abbreviated, words};
 
 /// On a terminal.
 const GROUPS_SHOWN: usize = 20;
+const UNDO_TIMEOUT_MS: u64 = 300_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,7 +66,23 @@ pub async fn run(
 ) -> Result<()> {
     let batch = batch.map(|(size, is_percent)| Batch { size, is_percent, ..Batch::default() });
     let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-    let request = RunRequest { selection: Some(nodes.into()), words, timeout_ms, batch, rechecks: false };
+    let request =
+        RunRequest { selection: Some(nodes.into()), words, timeout_ms, batch, verb: CommandVerb::Start.into() };
+    run_and_print(target, request, all, output).await
+}
+
+pub async fn undrain(target: &Target, nodes: Selection, output: Output) -> Result<()> {
+    let (selection, verb) = (Some(nodes), CommandVerb::Undrain.into());
+    run_and_print(
+        target,
+        RunRequest { selection, verb, timeout_ms: UNDO_TIMEOUT_MS, ..Default::default() },
+        false,
+        output,
+    )
+    .await
+}
+
+async fn run_and_print(target: &Target, request: RunRequest, all: bool, output: Output) -> Result<()> {
     let Gathered { nodes, mut groups, interruption } = gather(target, request).await?;
     groups.iter_mut().for_each(|group| group.names.sort_by(|a, b| nodeset::natural_order(a, b)));
     groups.sort_by(|a, b| nodeset::natural_order(&a.names[0], &b.names[0]));

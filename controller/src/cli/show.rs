@@ -1,9 +1,7 @@
 //! `muster show`: one node's state, its way from boot to ready, and what to type next.
 
 use anyhow::Result;
-use muster_proto::v1::{
-    MaintenanceReport, MaintenanceStage, Named, NodeDetail, NodeStatus, Span, StepReport, StepState,
-};
+use muster_proto::v1::{MaintenanceStage, Named, NodeDetail, NodeStatus, Span, StepReport, StepState};
 
 use super::{
     Output, Target,
@@ -54,13 +52,18 @@ fn enrolment(detail: &NodeDetail, node: &NodeStatus, screen: Screen) -> String {
     let state = screen.paint(node_style(node.state()), node.state().word());
     let given = |text: String| (!text.is_empty()).then_some(text);
     let past_error = detail.last_error.as_ref().filter(|error| !node.cause.ends_with(*error));
-    let stage = node.maintenance.as_ref().map(MaintenanceReport::stage);
     let fields = [
         ("cause", given(node.cause.clone())),
         ("waits for", node.root_cause.as_ref().map(culprit)),
         ("last error", past_error.zip(detail.last_error_at.as_ref()).map(|(error, at)| format!("{error} (at {at})"))),
         ("held since", node.hold.as_ref().map(|hold| hold.since.clone())),
-        ("maintenance", stage.filter(|stage| *stage != MaintenanceStage::Done).map(|stage| stage.word().to_owned())),
+        (
+            "maintenance",
+            node.maintenance
+                .as_ref()
+                .filter(|it| it.stage() != MaintenanceStage::Done)
+                .map(|it| it.stage().word().to_owned()),
+        ),
         ("name", Some(detail.fqdn.clone())),
         ("address", node.ip.clone()),
         ("roles", given(node.roles.join(", "))),

@@ -1,6 +1,6 @@
 //! One open cluster. A [`View`] can read all of it, and a [`Core`] can also commit.
 
-pub mod commands;
+mod commands;
 mod effects;
 pub mod exports;
 mod keys;
@@ -8,6 +8,7 @@ mod loading;
 pub mod observations;
 pub mod peers;
 pub mod presence;
+pub mod relay;
 pub mod revocation;
 mod strangers;
 pub mod streams;

@@ -32,7 +32,7 @@ use super::{
     updates::Updates,
 };
 use crate::{
-    core::{commands, presence::Live, streams::answers_at},
+    core::{presence::Live, relay, streams::answers_at},
     model::Reason,
     rules::{address::Whereabouts, untrusted},
 };
@@ -263,7 +263,7 @@ impl Conversation<'_> {
     fn return_result(&mut self, mut result: CommandResult) {
         if let Some(asker) = self.askers.remove(&result.id) {
             result.output.iter_mut().for_each(untrusted::clean_output);
-            commands::return_result(&self.session.nodes.core, asker, self.session.caller.name(), result);
+            relay::return_result(&self.session.nodes.core, asker, self.session.caller.name(), result);
         }
     }
 

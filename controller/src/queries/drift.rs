@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use muster_proto::{
-    NodeName,
+    NodeName, Progress,
     v1::{Drift, DriftRequest, DueGroup, Repair, RepairGroup},
 };
 
@@ -23,9 +23,12 @@ pub async fn drift(view: &View, request: DriftRequest) -> Result<Drift> {
     let reports = view.read().await?.reports(None).await?;
     Ok(heavy(|| {
         let (mut repairs, mut due) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-        let (mut held, mut out_of_date) = (Vec::new(), Vec::new());
+        let (mut held, mut out_of_date, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         for name in &names {
             let report = reports.get(name.as_str()).map(|row| row.unpack().report).unwrap_or_default();
+            if report.progress() == Progress::Failed {
+                failed.push(name);
+            }
             for mut repair in report.repairs.into_iter().filter(|repair| repair.last_at >= oldest) {
                 let key = [&mut repair.step, &mut repair.item, &mut repair.what].map(std::mem::take);
                 repairs.entry(key).or_default().push((name, repair));
@@ -55,7 +58,9 @@ pub async fn drift(view: &View, request: DriftRequest) -> Result<Drift> {
             item,
             changes,
         });
-        Drift { repairs, due: due.collect(), held: fold(held), out_of_date: fold(out_of_date) }
+        let revoked = fold(names.iter().filter(|name| snapshot.known_nodes().revoked.contains(*name)));
+        let [held, out_of_date, failed] = [held, out_of_date, failed].map(fold);
+        Drift { repairs, due: due.collect(), held, out_of_date, failed, revoked }
     }))
 }
 

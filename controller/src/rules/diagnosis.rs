@@ -223,18 +223,30 @@ pub fn error_in(report: &Report) -> Option<String> {
 }
 
 impl Diagnosis {
-    /// Puts first what keeps a node out of service on purpose, or by a drain that could not be undone.
+    /// Puts first what keeps a node out of service: a hold, or a drain that is not being undone.
     pub fn with_orders(self, hold: Option<&NodeHold>, report: &Report) -> Self {
-        let stuck = report.maintenance.as_ref().filter(|it| it.stage() == MaintenanceStage::StillDrained);
-        let (first, remedy) = match (hold, stuck) {
-            (Some(hold), _) if report.on_hold || self.state == NodeState::Pending => (hold.to_string(), Remedy::Unhold),
-            (Some(hold), _) => (format!("{hold}; its agent has yet to confirm that"), Remedy::Unhold),
-            (None, Some(stuck)) if self.state == NodeState::Ready => {
-                (format!("warning: it may still be drained: {}", stuck.failure), Remedy::Undrain)
+        let (mut parts, mut remedy) = (Vec::new(), self.remedy);
+        if let Some(drained) = report.maintenance.as_ref().filter(|it| it.is_drained()) {
+            match drained.stage() {
+                MaintenanceStage::StillDrained => {
+                    let warning = if self.state == NodeState::Ready && hold.is_none() { "warning: " } else { "" };
+                    parts.push(format!("{warning}still drained: {}", drained.failure));
+                    remedy = Remedy::Undrain;
+                }
+                _ if hold.is_some() => parts.push("drained until `unhold` or `undrain`".into()),
+                MaintenanceStage::Returning if self.state != NodeState::Ready => {
+                    parts.push("drained until ready".into())
+                }
+                _ => {}
             }
-            (None, _) => return self,
-        };
-        Self { cause: if self.cause.is_empty() { first } else { format!("{first}; {}", self.cause) }, remedy, ..self }
+        }
+        if let Some(hold) = hold {
+            let is_confirmed = report.on_hold || self.state == NodeState::Pending;
+            parts.insert(0, format!("{hold}{}", if is_confirmed { "" } else { "; its agent has yet to confirm that" }));
+            remedy = Remedy::Unhold;
+        }
+        parts.extend((!self.cause.is_empty()).then_some(self.cause));
+        Self { cause: parts.join("; "), remedy, ..self }
     }
 
     pub fn advice(&self, row: &NodeRow, online: bool, how_to_start: &str) -> Option<String> {
@@ -273,9 +285,7 @@ impl Diagnosis {
             Remedy::ReadLog if online => format!("The agent keeps trying. `muster logs {name}` has its log."),
             Remedy::ReadLog => format!("`journalctl -u muster-agent` on {name} has its log."),
             Remedy::Unhold => format!("`muster drift {name}` shows what is due, and `muster unhold {name}` ends the hold."),
-            Remedy::Undrain => {
-                "Mend its `drain.undo`, and run the halted command again. Or put the node back in service by hand.".into()
-            }
+            Remedy::Undrain => format!("Mend the cause. Then continue the halted waves, or run `muster undrain {name}`."),
             Remedy::Patience => "The agent goes on by itself once that is there.".into(),
         })
     }

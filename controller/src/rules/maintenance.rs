@@ -9,14 +9,18 @@ use muster_proto::{
     v1::{Batch, Maintenance, MaintenanceReport, MaintenanceStage as Stage, NodeState},
 };
 
-use super::waves::{self, Health, NodeSample};
+use super::{
+    rollouts,
+    waves::{self, Health, NodeSample},
+};
 use crate::model::{Baseline, Job, Phase, RolloutKind, RolloutRow, Snapshot, selection::fold};
 
-/// Why a node is left out. Each completes "these are passed over, since they ...".
+/// Why a node is left out. Each completes "these ...".
 pub fn hindrance(sample: &NodeSample) -> Option<&'static str> {
     let is_too_old = sample.status.online && sample.is_too_old;
     let reasons = [
         (sample.status.hold.is_some(), "are held"),
+        (sample.status.state() == NodeState::Revoked, "are revoked"),
         (!sample.is_enrolled(), "are not enrolled"),
         (sample.is_absent, "are offline"),
         (is_too_old, "have an agent that is too old"),
@@ -65,7 +69,7 @@ pub fn arrange(
     // A node that is ready can show that the change keeps it so.
     rest.sort_by_key(|(name, _)| samples[name].status.state() != NodeState::Ready);
     let batches = rest.chunks(waves::batch_size(batch, rest.len()));
-    waves::of_job(job, first.chunks(1).chain(batches).chain(last.chunks(1)).map(<[_]>::to_vec), batch)
+    rollouts::of_job(job, first.chunks(1).chain(batches).chain(last.chunks(1)).map(<[_]>::to_vec), batch)
 }
 
 /// For a node of the open wave. A fault of a step is only late, since a boot may mend it by itself.
@@ -101,8 +105,10 @@ pub fn health(job: &Job, sample: &NodeSample, before: &Baseline) -> Health {
         (_, Stage::Drained | Stage::Rebooting) => Health::Late("it has not gone down".into()),
         (_, Stage::Undraining) => Health::Busy,
         _ if !report.changed => Health::Waiting,
-        // One that was not ready before need not be now, and stays drained until it is.
-        (_, Stage::Returning) if status.state() == NodeState::Ready => Health::Late("it is still drained".into()),
+        // Even one that was not ready before, or a fault that all share would leave every node drained.
+        (_, Stage::Returning) => {
+            Health::Late(if status.cause.is_empty() { "not ready".into() } else { status.cause.clone() })
+        }
         _ => still_well(sample, before),
     }
 }
@@ -131,7 +137,7 @@ pub fn describe(
     let mut stages = BTreeMap::<_, Vec<_>>::new();
     for name in rollout.current_wave().filter(|_| job.phase != Phase::Closed) {
         let report = report_of(name).filter(|report| (report.id, report.attempt) == (job.id, job.attempt));
-        stages.entry(report.map_or("waiting", |report| report.stage().word())).or_default().push(name);
+        stages.entry(report.map_or("waiting", |report| report.word())).or_default().push(name);
     }
     let state = match job.phase {
         Phase::Done => Maintenance::DONE,
@@ -139,7 +145,7 @@ pub fn describe(
         _ if rollout.halted.is_some() => Maintenance::HALTED,
         _ => Maintenance::RUNNING,
     };
-    let other = waves::in_the_way(snapshot, RolloutKind::Maintenance).filter(|_| job.phase == Phase::Closed);
+    let other = rollouts::in_the_way(snapshot, RolloutKind::Maintenance).filter(|_| job.phase == Phase::Closed);
     let waits_for = other.map(|other| match other.kind() {
         RolloutKind::Apply => format!("the waves of generation {}", snapshot.generation),
         _ => "a wave of the agent upgrade".into(),

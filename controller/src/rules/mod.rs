@@ -19,6 +19,7 @@ pub mod plan;
 pub mod refusals;
 pub mod retention;
 pub mod revision;
+pub mod rollouts;
 pub mod run;
 pub mod shown;
 pub mod status;

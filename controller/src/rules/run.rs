@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use muster_proto::{
     NodeName, digest,
-    v1::{CommandOutcome, CommandOutput, RunNews, RunRequest},
+    v1::{CommandOutcome, CommandOutput, CommandVerb, RunNews, RunRequest},
 };
 use prost::Message;
 
@@ -30,9 +30,11 @@ pub fn check(request: &RunRequest) -> Result<()> {
             "a timeout is above 0 and up to 30d"
         }
         _ if request.batch.is_some_and(|batch| batch.size == 0) => "a batch is at least 1 node",
-        _ if request.rechecks => return Ok(()),
+        _ if matches!(request.verb(), CommandVerb::Recheck | CommandVerb::Undrain) => return Ok(()),
+        _ if request.verb() != CommandVerb::Start => "a command can only be started",
         None => "name the program after `--`",
-        Some(program) if program.contains(char::is_whitespace) && !program.starts_with('/') || program.is_empty() => {
+        Some(program) if program.is_empty() => "the program's name is empty",
+        Some(program) if program.contains(char::is_whitespace) && !program.starts_with('/') => {
             "no shell reads the command: give the program and its arguments apart, or write `-- sh -c '…'`"
         }
         _ if request.words.iter().any(|word| word.contains('\0')) => "an argument cannot hold a NUL",

@@ -12,7 +12,8 @@ use muster_proto::{
 
 use super::{
     maintenance::still_well,
-    waves::{self, Health, NodeSample},
+    rollouts,
+    waves::{Health, NodeSample},
 };
 use crate::model::{Baseline, Job, RolloutRow, Snapshot, Task, selection::fold};
 
@@ -213,7 +214,7 @@ impl AgentUpgrades {
         let task = Task::Agent { digests: self.handed_out.clone(), is_requested, trial_seconds: self.trial.as_secs() };
         // The trial has settled it already.
         let times = Batch { timeout_seconds: (self.trial + SLACK).as_secs(), settle_ms: Some(0), ..Batch::default() };
-        waves::of_job(Job::new(id, task, who, fold(nodes.iter().map(|(name, _)| name))), waves, &times)
+        rollouts::of_job(Job::new(id, task, who, fold(nodes.iter().map(|(name, _)| name))), waves, &times)
     }
 }
 

@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::{Result, bail};
 use muster_proto::{
-    NodeName, nodeset,
+    NodeName,
     v1::{Batch, NodeState, NodeStatus, StepReport, StepState},
 };
 
-use super::{apply::Proposal, comparison::Comparison, diagnosis::subject};
+use super::{apply::Proposal, comparison::Comparison, diagnosis::subject, rollouts::paced};
 use crate::{
     failure::bad_input,
-    model::{Baseline, Job, Phase, RolloutKind, RolloutRow, Snapshot, Turn, selection::fold},
+    model::{Baseline, Phase, RolloutRow, Turn, selection::fold},
 };
 
 /// How long a wave must stay well. The first is the only one with nothing before it to go by.
@@ -227,55 +227,6 @@ pub fn batch_size(batch: &Batch, nodes: usize) -> usize {
     if batch.is_percent { (nodes * size).div_ceil(100).max(1) } else { size }
 }
 
-/// Running, with the batch's times.
-pub fn paced(rollout: RolloutRow, batch: &Batch) -> RolloutRow {
-    let (timeout, settle) = (Duration::from_secs(batch.timeout_seconds), batch.settle_ms.map(Duration::from_millis));
-    RolloutRow { timeout, settle, halted: None, ..rollout }
-}
-
-/// A job's waves, each of which lists its nodes with what is wrong with them already.
-pub fn of_job(job: Job, waves: impl IntoIterator<Item = Vec<(NodeName, Baseline)>>, batch: &Batch) -> RolloutRow {
-    let mut turns = HashMap::new();
-    for (nodes, wave) in waves.into_iter().zip(1..) {
-        let turn = |(name, baseline)| (name, Turn { wave, generation: 0, is_judged: true, baseline });
-        turns.extend(nodes.into_iter().map(turn));
-    }
-    paced(RolloutRow { job: Some(job), wave: 1, timeout: Duration::ZERO, settle: None, halted: None, turns }, batch)
-}
-
-/// The rollout after a verdict, without its turns. `None` once nothing of it is to be kept.
-pub fn moved_on(rollout: &RolloutRow, halted: Option<String>, excused: &[NodeName]) -> Option<RolloutRow> {
-    let is_last = rollout.wave >= rollout.waves();
-    let (wave, phase) = match (rollout.kind(), rollout.phase()) {
-        _ if halted.is_some() => (rollout.wave, rollout.phase()),
-        (RolloutKind::Maintenance, Phase::Closed) => (rollout.wave, Phase::Draining),
-        (_, Phase::Closed | Phase::Draining) => (rollout.wave, Phase::Changing),
-        (RolloutKind::Maintenance, _) if is_last => (rollout.wave, Phase::Done),
-        _ if is_last => return None,
-        _ => (rollout.wave + 1, Phase::Closed),
-    };
-    let job = rollout.job.clone().map(|job| Job { phase, passed_over: adding(&job.passed_over, excused), ..job });
-    Some(RolloutRow { job, wave, halted, timeout: rollout.timeout, settle: rollout.settle, turns: HashMap::new() })
-}
-
-/// A nodeset with more names.
-pub fn adding(set: &str, names: &[NodeName]) -> String {
-    let earlier = if set.is_empty() { Vec::new() } else { nodeset::expand(set).unwrap_or_default() };
-    nodeset::fold(earlier.iter().map(String::as_str).chain(names.iter().map(NodeName::as_str)))
-}
-
-/// The rollout for whose sake a closed wave stays closed. A generation never waits.
-pub fn in_the_way(snapshot: &Snapshot, kind: RolloutKind) -> Option<&RolloutRow> {
-    let running = |kind| snapshot.rollout_of(kind).filter(|rollout| rollout.is_running());
-    match kind {
-        RolloutKind::Apply => None,
-        RolloutKind::Maintenance => {
-            running(RolloutKind::Apply).or(running(RolloutKind::Agent).filter(|it| it.is_open()))
-        }
-        RolloutKind::Agent => running(RolloutKind::Apply).or(running(RolloutKind::Maintenance)),
-    }
-}
-
 /// How long the wave has been under way, and since when in it every node has been well, or some node quiet.
 #[derive(Default)]
 pub struct WaveTimer {
@@ -375,7 +326,11 @@ mod tests {
             timeout: Duration::from_secs(900),
             settle: None,
             halted: None,
-            turns: HashMap::new(),
+            turns: [(
+                "n1".parse().unwrap(),
+                Turn { wave: 1, generation: 1, is_judged: true, baseline: Baseline::default() },
+            )]
+            .into(),
         };
         let mut timer = WaveTimer::default();
         let mut at =
@@ -384,5 +339,10 @@ mod tests {
         assert_eq!(at(11, Health::Well), Verdict::Pass);
         assert_eq!([at(12, Health::Quiet), at(26, Health::Quiet)], [const { Verdict::Wait }; 2]);
         assert_eq!(at(27, Health::Quiet), Verdict::Halt("n1 went quiet: offline, or does not answer".into()));
+
+        // A drain takes none of the wave's time.
+        let late = || Health::Late("offline".into());
+        assert_eq!([at(5000, Health::Busy), at(5899, late())], [const { Verdict::Wait }; 2]);
+        assert_eq!(at(5900, late()), Verdict::Halt("n1 did not turn ready in 15m: offline".into()));
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     audit::{Actor, EventKind},
     changes::{lifecycle, pools, secrets, wave_judge::WaveJudge},
-    core::commands,
+    core::relay,
     model::RolloutKind,
 };
 
@@ -196,17 +196,17 @@ async fn a_command_between_controllers_cannot_be_read_forged_or_repeated() -> Re
     let cluster = Cluster::new(Database::Postgres, "nodes: {n1: {}}").await?;
     let mut node = cluster.connect("n1", 1).await?;
     let (from, to) = (cluster.operated.store.controller, cluster.serving.store.controller);
-    let relay = |id: u64| {
+    let command = |id: u64| {
         let request = CommandRequest { id, words: vec!["hunter2".into()], ..CommandRequest::default() };
         Relay { sequence: id, names: vec!["n1".into()], request: Some(request), result: None }
     };
-    let hear = |from, sealed: &[u8]| commands::hear(&cluster.serving, from, sealed);
-    let sealed = commands::seal(&cluster.operated, to, &relay(1))?;
+    let hear = |from, sealed: &[u8]| relay::hear(&cluster.serving, from, sealed);
+    let sealed = relay::seal(&cluster.operated, to, &command(1))?;
     assert!(!String::from_utf8_lossy(&sealed).contains("hunter2"));
-    assert!(hear(from, &relay(7).encode_to_vec()).is_err() && hear(from ^ 1, &sealed).is_err());
+    assert!(hear(from, &command(7).encode_to_vec()).is_err() && hear(from ^ 1, &sealed).is_err());
     hear(from, &sealed)?;
-    assert!(hear(from, &sealed).is_err() && commands::hear(&cluster.operated, from, &sealed).is_err());
-    hear(from, &commands::seal(&cluster.operated, to, &relay(2))?)?;
+    assert!(hear(from, &sealed).is_err() && relay::hear(&cluster.operated, from, &sealed).is_err());
+    hear(from, &relay::seal(&cluster.operated, to, &command(2))?)?;
     assert_eq!([node.command().await?.id, node.command().await?.id], [1, 2]);
     Ok(())
 }

@@ -157,6 +157,11 @@ impl Reader<'_> {
             timeout if timeout > LONGEST_DRAIN => r.fail(yaml.at, "give at most 90d"),
             timeout => Some(timeout),
         });
+        if let Some(key) = ["undo", "timeout"].iter().find(|key| drain.get(key).is_some() && drain.get("run").is_none())
+            && r.is_complete()
+        {
+            return r.fail(yaml.at, format!("`{key}` needs `run`, the program that drains the node"));
+        }
         let alone = r.flag(drain.get("alone"), false);
         Some(Drain { run: run?, undo: undo?, timeout_ms: timeout?.as_millis().try_into().ok()?, alone })
     }

@@ -108,13 +108,15 @@ fn each_node_reboots_once_in_its_order_though_the_terminal_and_the_controller_ar
 
 #[test]
 fn a_drain_that_times_out_reboots_nothing_and_the_waves_can_go_on() -> Result<()> {
-    let mut site = Site::new("'n[1-3]': {}", 3, "timeout: 3s")?;
+    let mut site = Site::new("'n[1-3]': {}", 3, "timeout: 6s")?;
     site.running.machines[1].write("/job", "")?;
-    assert_has(&site.exits(1, "reboot @all --batch 2")?, "halted at wave 1 of 2: n2 failed: drain: timed out after 3s");
+    let said = site.exits(1, "reboot @all --batch 2 -o json")?;
+    assert_has(&said, "halted at wave 1 of 2: n2 failed: drain: timed out after 6s");
+    assert_has(&said, r#""failed": "n2""#);
     site.until("both are undrained", |site| Ok(site.log().matches("undo").count() == 2))?;
     assert!(!site.log().contains("boot") && !site.log().contains("n3"), "{}", site.log());
 
-    assert_has(&site.exits(0, "reboot @all --batch 2 --allow halted")?, "These were passed over: n2");
+    assert_has(&site.exits(0, "reboot @all --batch 2 --allow halted")?, "Rebooted:     n[1,3]\n  Passed over:  n2\n");
     assert!(site.log().ends_with("drain n1, boot n1, undo n1, drain n3, boot n3, undo n3"), "{}", site.log());
     Ok(())
 }
@@ -123,8 +125,8 @@ fn a_drain_that_times_out_reboots_nothing_and_the_waves_can_go_on() -> Result<()
 fn a_node_that_does_not_come_back_halts_the_waves_and_stays_drained_until_it_is_ready() -> Result<()> {
     let mut site = Site::new("'n[1-2]': {}", 2, "")?;
     site.dead.insert(0);
-    let why = "halted at wave 1 of 2: n1 did not turn ready in 5s: it has not come back";
-    assert_has(&site.exits(1, "reboot @all --wave-timeout 5s")?, why);
+    let why = "halted at wave 1 of 2: n1 did not turn ready in 12s: it has not come back";
+    assert_has(&site.exits(1, "reboot @all --wave-timeout 12s")?, why);
     assert_has(&site.running.cluster.ok("status")?, why);
 
     let broken = &site.running.machines[0];
@@ -150,7 +152,7 @@ fn a_patch_reboots_only_where_that_is_needed_and_a_cancellation_undrains() -> Re
         anyhow::Ok(["n1", "n2"].map(|name| facts[name]["needs_reboot"] == true))
     };
     assert_eq!(needs(&site)?, [false, true]);
-    site.exits(0, "patch @all")?;
+    assert_has(&site.exits(0, "patch @all")?, "Rebooted:          n2\n  Needed no reboot:  n1\n");
     assert_eq!((site.log().as_str(), needs(&site)?), ("drain n1, undo n1, drain n2, boot n2, undo n2", [false; 2]));
 
     fs::write(site.running.cluster.path("log"), "")?;
@@ -171,4 +173,51 @@ fn a_patch_reboots_only_where_that_is_needed_and_a_cancellation_undrains() -> Re
     assert_has(&site.running.cluster.exits(1, "reboot --cancel")?, "no reboot or patch is under way");
     assert_has(&site.running.cluster.ok("events --kind reboot,patch")?, "cancelled at wave 1");
     Ok(())
+}
+
+#[test]
+fn a_fault_that_all_nodes_share_leaves_only_one_drained() -> Result<()> {
+    let mut site = Site::new("'n[1-2]': {}", 2, "")?;
+    for machine in &site.running.machines {
+        fs::remove_dir_all(machine.path("/d"))?;
+        machine.write("/d", "in the way")?;
+    }
+    assert_has(
+        &site.running.cluster.exits(0, "drift --now")?,
+        "may have drift that is not repaired; see `muster status`: n[1-2]",
+    );
+    assert_has(
+        &site.exits(1, "reboot @all --wave-timeout 12s")?,
+        "halted at wave 1 of 2: n1 did not turn ready in 12s",
+    );
+    site.until_status("drained until ready; files /d/f")?;
+    assert_eq!(site.log(), "drain n1, boot n1");
+
+    let cluster = &site.running.cluster;
+    assert_eq!(cluster.ok("undrain @all")?, "n1: ok\nn2: ok: it was not drained\n");
+    until("status says so", || Ok(cluster.node("n1")?["maintenance"]["stage"] == "done"))?;
+    assert_eq!(site.log(), "drain n1, boot n1, undo n1");
+    Ok(())
+}
+
+#[test]
+fn a_drain_is_undone_after_a_hold_though_the_inventory_has_dropped_it() -> Result<()> {
+    let mut site = Site::new("n1: {}", 1, "")?;
+    site.running.machines[0].write("/job", "")?;
+    let watcher = site.start("reboot n1")?;
+    site.until("it drains", |site| Ok(site.log() == "drain n1"))?;
+    assert_has(&site.running.cluster.exits(1, "undrain n1")?, "its reboot or patch is under way");
+    assert_has(
+        &site.running.cluster.exits(0, "hold n1 --reason disk")?,
+        "stay drained until `muster unhold` or `muster undrain`: n1",
+    );
+    assert_has(&site.finish(watcher, 0)?, "Passed over:    n1\n  Still drained:  n1\n");
+
+    let cluster = &site.running.cluster;
+    cluster.apply("nodes: {n1: {}}")?;
+    cluster.until("n1", "generation", 2)?;
+    assert_has(&cluster.ok("status")?, "disk; drained until `unhold` or `undrain`");
+    assert_eq!(site.log(), "drain n1");
+    cluster.ok("unhold n1")?;
+    site.until("it is undrained", |site| Ok(site.log() == "drain n1, undo n1"))
 }

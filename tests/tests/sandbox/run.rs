@@ -39,7 +39,7 @@ fn equal_output_is_folded_and_every_node_is_accounted_for() -> Result<()> {
     running.agents.pop();
     cluster.until("n5", "online", false)?;
     let text = "case $(cat etc/hostname) in n3) echo no >&2; exit 7;; n4) echo slow; sleep 600;; *) cat f;; esac";
-    let output = script(cluster, "@w --timeout 3s", text)?.outcome()?;
+    let output = script(cluster, "@w --timeout 6s", text)?.outcome()?;
     let expected = "n[1-2] (2): ok\n  old\nn[5-6] (2): offline\nn3: exit status 7\n  stderr: no\nn4: timed out\n  slow\n\
         muster: failed: n3; timed out: n4; offline: n[5-6]\n";
     assert_eq!((output.status.code(), printed(&output).as_str()), (Some(1), expected));

@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::{
     engine::Key,
     host::{Host, users},
-    plan::Plan,
+    plan::{Plan, left},
     state::Ledger,
     steps::joined,
 };
@@ -29,7 +29,9 @@ pub fn guard(spec: &Spec) -> Option<&MetadataGuard> {
 /// Until there is a spec, the token is unspent and most worth stealing. The first spec replaces or removes this guard.
 pub fn guard_before_enrolment(host: &Host, ledger: &Ledger) -> Result<()> {
     ledger.claim(&Key::new(StepName::Firewall, ITEM), TABLE.file, None)?;
-    TABLE.install(host, &chains(&MetadataGuard::default(), &[0]))
+    let installed = TABLE.install(host, &chains(&MetadataGuard::default(), &[0]));
+    ledger.drift.leave(TABLE.file, host.read(TABLE.file)?.map(|written| left(Some(&written), false)));
+    installed
 }
 
 pub fn plan(plan: &mut Plan) -> Result<()> {

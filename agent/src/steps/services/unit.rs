@@ -94,9 +94,23 @@ fn is_another_specs(plan: &Plan, path: &str, files: &Snapshot) -> bool {
     }
 }
 
+/// On a held node, what is due for a unit follows from its files once they have been repaired.
+fn as_the_spec_has_them(plan: &Plan, files: &mut Snapshot) {
+    for (path, entry) in files {
+        if let (Some(wanted), Some(Entry::File { content, .. })) = (plan.spec.file_content(path), entry)
+            && let Ok(wanted) = filled(plan.context, wanted)
+        {
+            *content = wanted;
+        }
+    }
+}
+
 fn plan_start(plan: &mut Plan, unit: &Unit, watched: &Watched, note: Note) -> Result<()> {
     let (key, id, boot) = (plan.key.clone(), unit.id.clone(), Some(plan.host.boot_id()));
-    let files = program::read_files(plan.context, watched.all())?;
+    let mut files = program::read_files(plan.context, watched.all())?;
+    if plan.context.on_hold {
+        as_the_spec_has_them(plan, &mut files);
+    }
     let working = plan.context.ledger.snapshot(plan.key, Purpose::Working)?;
     let differs = |path: &&String| files.get(*path) != working.get(*path);
     let changed: Vec<_> = files.keys().chain(working.keys()).filter(differs).collect();
