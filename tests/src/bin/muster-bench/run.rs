@@ -88,7 +88,8 @@ pub fn beside_clustershell() -> Result<()> {
             all_say(clush, format!("{addresses} ({count})"))
         };
         let muster = || all_say(controller.command(&["run", "@all", "--", "uname", "-r"])?, format!("({count}): ok"));
-        let kept_open = format!("-oControlMaster=auto -oControlPersist=60 -oControlPath={}/%h", lab.path("").display());
+        let kept_open =
+            format!("-oControlMaster=auto -oControlPersist=60 -oControlPath={}/%%h", lab.path("").display());
         for (how, options) in [("", ""), (" on open SSH connections", &kept_open)] {
             clush(options)?;
             let (theirs, ours) = compare(|_| clush(options), muster)?;
