@@ -13,7 +13,8 @@ use muster_tests::{
 use crate::{meter::median, nodes, row};
 
 const RUNS: u32 = 5;
-const CONTAINERS: usize = 64;
+/// The lab's network has addresses for no more.
+const CONTAINERS: usize = 150;
 /// They boot a few at a time, or systemd's deadlines would pass.
 const BOOTING_AT_ONCE: usize = 4;
 
