@@ -13,8 +13,7 @@ use muster_tests::{
 use crate::{meter::median, nodes, row};
 
 const RUNS: u32 = 5;
-/// The lab's network has addresses for no more.
-const CONTAINERS: usize = 150;
+const CONTAINERS: usize = 64;
 /// They boot a few at a time, or systemd's deadlines would pass.
 const BOOTING_AT_ONCE: usize = 4;
 
