@@ -5,9 +5,14 @@ const PRINTED_MESSAGES: &str = "Facts Os Disk Interface MountedFilesystem Gpu In
     ApplyReply Exposure ClusterStatus NodeStatus PoolStatus NodeDetail SecretList SecretInfo Outcome \
     Rollout History Generation PlanReply PlanGroup Difference Origin AgentRollout AgentProgram AgentOffer \
     RootCause Span Event Checkup Finding Log LogLine OperatorList OperatorInfo UserList UserInfo LockedUsers \
-    NodeHold MaintenanceReport Maintenance MaintenanceReply Drift RepairGroup DueGroup CommandOutput";
+    NodeHold MaintenanceReport Maintenance MaintenanceReply Drift RepairGroup DueGroup CommandOutput \
+    Rotation Leftovers";
 
-const PRINTED_FIELDS: [(&str, &str); 10] = [
+/// An operator's machine stores these as JSON, so their fields keep their names.
+const STORED_MESSAGES: [&str; 2] = ["BastionAccess", "BastionNode"];
+
+const PRINTED_FIELDS: [(&str, &str); 11] = [
+    ("Rotation.stage", r#"#[serde(serialize_with = "crate::rotation::stage_word")]"#),
     ("Span.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
     ("StepReport.state", r#"#[serde(serialize_with = "crate::report::step_state_word")]"#),
     ("NodeStatus.state", r#"#[serde(serialize_with = "crate::report::node_state_word")]"#),
@@ -21,7 +26,8 @@ const PRINTED_FIELDS: [(&str, &str); 10] = [
 ];
 
 /// These carry secrets. `redacted.rs` gives them their `Debug`.
-const SECRET_MESSAGES: [&str; 12] = [
+const SECRET_MESSAGES: [&str; 13] = [
+    "BastionAccess",
     "DomainGrant",
     "FirstPassword",
     "Part",
@@ -49,6 +55,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .skip_debug(SECRET_MESSAGES.map(path));
     for message in PRINTED_MESSAGES.split_whitespace() {
         builder = builder.message_attribute(path(message), "#[derive(serde::Serialize)]");
+    }
+    for message in STORED_MESSAGES {
+        builder = builder.message_attribute(path(message), "#[derive(serde::Serialize, serde::Deserialize)]");
     }
     for (field, attribute) in PRINTED_FIELDS {
         builder = builder.field_attribute(path(field), attribute);

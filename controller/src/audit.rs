@@ -50,6 +50,8 @@ kinds! {
     Reset "reset"
     Revoke "revoke"
     RotateHostKeys "rotate-host-keys"
+    Rotate "rotate"
+    Admit "admit"
     UpgradeAgents "upgrade-agents"
     Hold "hold"
     Unhold "unhold"

@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use muster_proto::{CONTROLLER_NAME, Endpoint};
+use aws_lc_rs::{
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair},
+};
+use muster_proto::{CONTROLLER_NAME, Endpoint, KEY_PROOF_BYTES, KEY_PROOF_LABEL, v1::KeyProof};
 use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs::default_provider, pki_types::PrivatePkcs8KeyDer};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -36,4 +40,12 @@ pub async fn dial(endpoint: &Endpoint, root: &[u8], identity: Option<(&[u8], &[u
         true => anyhow!("{endpoint} is not this cluster's controller: {error}"),
         false => anyhow!("{endpoint} hung up; this address may be outside `controller.allow_from`"),
     })
+}
+
+/// Shows on this connection alone that the caller has `key`, which is in PKCS #8.
+pub fn prove(stream: &TlsStream<TcpStream>, key: &[u8]) -> Result<KeyProof> {
+    let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, key)?;
+    let challenge = stream.get_ref().1.export_keying_material([0; KEY_PROOF_BYTES], KEY_PROOF_LABEL, None)?;
+    let signature = pair.sign(&SystemRandom::new(), &challenge)?.as_ref().into();
+    Ok(KeyProof { public_key: pair.public_key().as_ref().into(), signature })
 }

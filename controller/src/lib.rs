@@ -4,6 +4,7 @@ mod agents;
 mod api;
 mod audit;
 mod background;
+mod bastion;
 mod changes;
 mod cli;
 mod client;

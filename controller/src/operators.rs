@@ -6,7 +6,10 @@ use anyhow::{Context, Result, bail};
 use muster_inventory::spelling;
 use muster_proto::{
     Endpoint, Host, plain_text,
-    v1::{AddOperatorRequest, ElevateRequest, Invitation, LoginReply, LoginRequest, OperatorInfo, OperatorList},
+    v1::{
+        AddOperatorRequest, ElevateRequest, FollowRootReply, FollowRootRequest, Invitation, LoginReply, LoginRequest,
+        OperatorInfo, OperatorList,
+    },
 };
 
 use crate::{
@@ -76,6 +79,7 @@ pub async fn add(core: &Core, actor: Actor, request: AddOperatorRequest) -> Resu
         expires_at: core.clock.now().saturating_add_unsigned(request.expires_in_seconds),
         elevation: None,
         pool,
+        has_old_root: false,
     };
     let higher = may_elevate_to.map(|role| format!(", and may elevate to {}", role.word())).unwrap_or_default();
     let event = actor.event(EventKind::OperatorAdd, &name, format_args!("{}{of_pool}{higher}", role.word()));
@@ -95,7 +99,7 @@ pub async fn add(core: &Core, actor: Actor, request: AddOperatorRequest) -> Resu
         cluster: core.inventory().cluster.to_string(),
         name: name.to_string(),
         token,
-        root: core.keys.root.certificate().to_vec(),
+        root: core.keys().root.certificate().to_vec(),
         addresses: addresses_for_operators(core),
     })
 }
@@ -141,8 +145,32 @@ pub async fn login(core: &Core, request: LoginRequest, key: NodeKey, source: IpA
             return Err(error);
         }
     };
-    let certificate = core.keys.root.certify_operator(&name, &key, core.clock.now(), operator.expires_at)?;
+    let certificate = core.keys().root.certify_operator(&name, &key, core.clock.now(), operator.expires_at)?;
     Ok(LoginReply { certificate, operator: Some(operator.describe(core.clock.now())) })
+}
+
+pub async fn follow_root(core: &Core, request: FollowRootRequest, key: NodeKey) -> Result<FollowRootReply> {
+    let name: OperatorName = request.name.parse()?;
+    let operator = holder(&mut core.read().await?, &name, Some(key), core.clock.now()).await?;
+    core.catch_up().await?;
+    let snapshot = core.snapshot();
+    let root = &snapshot.keys.root;
+    let certificate = root.certify_operator(&name, &key, core.clock.now(), operator.expires_at)?;
+    if operator.has_old_root && request.stored_root == root.certificate() {
+        let sealed_keys = snapshot.sealed_keys.clone();
+        let write = core.commit(move |db| {
+            Box::pin(async move {
+                let now = db.now();
+                let operator = holder(db, &name, Some(key), now).await?;
+                // A later rotation may have overtaken this call.
+                let has_old_root = operator.has_old_root && db.cluster().await?.sealed_keys != sealed_keys;
+                db.put_operator(&Operator { has_old_root, ..operator }).await
+            })
+        });
+        write.await?;
+        core.status_changed();
+    }
+    Ok(FollowRootReply { root: root.certificate().to_vec(), certificate })
 }
 
 pub async fn list(core: &Core) -> Result<OperatorList> {

@@ -16,15 +16,15 @@ use tokio::{
 
 pub use crate::export::ssh::quoted;
 use crate::{
-    core::Core,
+    bastion,
     failure::bad_input,
-    queries::bastion::{SshRoute, ssh_route},
-    state::{Bastion, Reached, SYSTEM_STATE, StateDir, reach, write_private},
+    state::{Bastion, SYSTEM_STATE, StateDir, write_private},
 };
 
 const RESTART_SECONDS: u32 = 60;
 /// What ssh says when it has not come as far as the command.
 const NOTHING_RAN: [&str; 2] = ["ssh: connect to host", "kex_exchange_identification"];
+const KEY_REFUSED: [&str; 2] = ["Permission denied (", "Host key verification failed"];
 
 /// `muster` on the bastion, as the user that owns its state. sudo's own path may lack /usr/local/bin.
 pub fn muster_as_service(arguments: &str) -> String {
@@ -33,24 +33,28 @@ pub fn muster_as_service(arguments: &str) -> String {
 
 pub struct Ssh {
     options: Vec<String>,
-    host: String,
+    pub host: String,
+    /// Follows the message of a key that is refused.
+    hint: String,
     /// Holds the files that the options name.
     _keys: Option<TempDir>,
 }
 
 impl Ssh {
-    /// Uses the deploy key, and trusts no host key but the cluster's own.
-    pub fn along(route: &SshRoute, trust_first_boot: bool) -> Result<Self> {
+    /// Uses the deploy key, and trusts no host key but the cluster's own. `None` for a node that hosts no controller.
+    pub fn to_node(bastion: &Bastion, name: &str, trust_first_boot: bool) -> Result<Option<Self>> {
+        let Some(access) = &bastion.access else { return Ok(None) };
+        let Some(node) = access.nodes.iter().find(|node| node.name == name) else { return Ok(None) };
+        let own = Some(bastion).filter(|bastion| bastion.node == name);
         let keys = tempfile::Builder::new().prefix("muster-ssh.").tempdir()?;
-        let (identity, known_hosts) = (keys.path().join("id"), keys.path().join("known_hosts"));
-        write_private(&identity, route.private_key.expose().as_bytes())?;
-        let first_boot = if trust_first_boot { route.trust_first_boot.as_str() } else { "" };
-        write_private(&known_hosts, [&route.trust_ca, first_boot].concat().as_bytes())?;
+        let known_hosts = keys.path().join("known_hosts");
+        let mut trusted: String = access.ssh_cas.iter().map(|ca| format!("@cert-authority {name} {ca}\n")).collect();
+        trusted.extend(trust_first_boot.then_some(bastion.first_boot_keys.as_str()));
+        write_private(&known_hosts, trusted.as_bytes())?;
         let mut options = vec![
-            format!("User={}", route.user),
-            format!("IdentityFile=\"{}\"", identity.display()),
+            format!("User={}", access.user),
             format!("UserKnownHostsFile=\"{}\"", known_hosts.display()),
-            format!("HostKeyAlias={}", route.node),
+            format!("HostKeyAlias={name}"),
             "IdentitiesOnly=yes".into(),
             "GlobalKnownHostsFile=/dev/null".into(),
             "StrictHostKeyChecking=yes".into(),
@@ -58,8 +62,15 @@ impl Ssh {
             "UpdateHostKeys=no".into(),
             "ControlPath=none".into(),
         ];
-        options.extend(route.ssh_port.map(|port| format!("Port={port}")));
-        Ok(Self { options, host: route.address.clone(), _keys: Some(keys) })
+        for (index, key) in access.private_keys.iter().enumerate() {
+            let identity = keys.path().join(format!("id{index}"));
+            write_private(&identity, key.as_bytes())?;
+            options.push(format!("IdentityFile=\"{}\"", identity.display()));
+        }
+        let port = own.and_then(|own| own.ssh_port).map(u32::from).or(node.ssh_port);
+        options.extend(port.map(|port| format!("Port={port}")));
+        let host = own.and_then(|own| own.address.clone()).unwrap_or_else(|| node.address.clone());
+        Ok(Some(Self { options, host, hint: String::new(), _keys: Some(keys) }))
     }
 
     /// `ssh://[USER@]HOST[:PORT][/STATE]`, and the command that reaches the service there. The node that this state
@@ -79,6 +90,7 @@ impl Ssh {
             None => Self {
                 options: user.iter().map(|user| format!("User={user}")).collect(),
                 host: host.into(),
+                hint: String::new(),
                 _keys: None,
             },
         };
@@ -91,23 +103,23 @@ impl Ssh {
         Ok((ssh, command))
     }
 
-    /// `None` unless `state` is a copy that `deploy` left behind, and `host` a node for its controller.
+    /// `None` unless `state` leads to a deployed cluster, and `host` is a node for its controller.
     async fn to_bastion(state: &StateDir, host: &str, port: Option<u16>) -> Result<Option<Self>> {
-        let Ok(Reached::Files(_lock)) = reach(state).await else { return Ok(None) };
-        let Some(mut route) = deployed_route(state, host).await else { return Ok(None) };
-        if route.moved.as_ref().is_some_and(|moved| moved.node != route.node.as_str()) {
-            return Self::along(&route, false).map(Some);
-        }
-        let mut bastion = Bastion::load(state)?;
-        amend(&mut route, &bastion);
-        let has_new_port = port.is_some() && port != route.ssh_port;
-        route.ssh_port = port.or(route.ssh_port);
-        if (has_new_port || bastion.has_first_boot_key) && is_certified(&route).await? {
+        let Some((mut bastion, lock)) = bastion::open(state).await? else { return Ok(None) };
+        let is_own = bastion.node == host;
+        let at_port = Bastion { ssh_port: port.or(bastion.ssh_port), ..bastion.clone() };
+        if is_own
+            && (at_port.ssh_port != bastion.ssh_port || bastion.has_first_boot_key)
+            && is_certified(&at_port).await?
+        {
             // Whoever reads the user data has the first-boot key, so it is never trusted again.
-            bastion = Bastion { ssh_port: route.ssh_port, has_first_boot_key: false, ..bastion };
-            bastion.store(state)?;
+            bastion = Bastion { has_first_boot_key: false, ..at_port };
+            Bastion { ssh_port: bastion.ssh_port, has_first_boot_key: false, ..Bastion::load(state)? }.store(&lock)?;
         }
-        Self::along(&route, bastion.has_first_boot_key).map(Some)
+        let hint = format!(
+            ". If the keys were rotated from another machine, run `muster --controller ssh://USER@ADDRESS connect {host}`"
+        );
+        Ok(Self::to_node(&bastion, host, is_own && bastion.has_first_boot_key)?.map(|ssh| Self { hint, ..ssh }))
     }
 
     pub fn spawn(&self, command: &str) -> Result<Child> {
@@ -143,6 +155,8 @@ impl Ssh {
 
     pub fn judge(&self, output: Output) -> Result<String> {
         let said = plain_text(&String::from_utf8_lossy(&output.stderr), 1000);
+        let hint = if KEY_REFUSED.iter().any(|sign| said.contains(sign)) { self.hint.as_str() } else { "" };
+        let said = if hint.is_empty() { said } else { said.trim_end_matches('.').to_owned() + hint };
         ensure!(
             output.status.success(),
             "ssh {}: {}",
@@ -153,22 +167,8 @@ impl Ssh {
     }
 }
 
-pub fn amend(route: &mut SshRoute, bastion: &Bastion) {
-    if let Some(address) = &bastion.address {
-        route.address.clone_from(address);
-    }
-    route.ssh_port = bastion.ssh_port.or(route.ssh_port);
-}
-
-/// Whether the node answers with a host key that the cluster's CA has signed.
-pub async fn is_certified(route: &SshRoute) -> Result<bool> {
-    Ok(Ssh::along(route, false)?.run("true", &[]).await.is_ok())
-}
-
-/// The caller holds the directory's lock.
-async fn deployed_route(state: &StateDir, host: &str) -> Option<SshRoute> {
-    let core = Core::open(state.path()).await.ok()?;
-    let route = ssh_route(&core, host).await;
-    core.close().await;
-    route.ok().filter(|route| route.moved.is_some())
+/// Whether the node that was deployed to answers with a host key that the cluster's CA has signed.
+pub async fn is_certified(bastion: &Bastion) -> Result<bool> {
+    let Some(ssh) = Ssh::to_node(bastion, &bastion.node, false)? else { return Ok(false) };
+    Ok(ssh.run("true", &[]).await.is_ok())
 }

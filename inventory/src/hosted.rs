@@ -41,6 +41,7 @@ pub struct DeclaredUser {
 pub struct KnownDirectory {
     pub founding: String,
     pub serial: i64,
+    pub key_serial: i64,
     pub groups: Shared<BTreeMap<LocalName, HostedGroup>>,
     pub users: Shared<BTreeMap<LocalName, HostedUser>>,
 }

@@ -149,6 +149,11 @@ impl Pool {
     pub fn has_token(&self) -> bool {
         self.name_from != NameFrom::Claim
     }
+
+    /// The names of those that have such a token.
+    pub fn with_tokens<'a>(pools: impl IntoIterator<Item = &'a Self>) -> impl Iterator<Item = &'a NodeName> {
+        pools.into_iter().filter(|pool| pool.has_token()).map(|pool| &pool.name)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

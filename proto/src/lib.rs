@@ -40,6 +40,7 @@ pub mod parts;
 mod redacted;
 mod report;
 mod roster;
+mod rotation;
 pub mod spec;
 mod sync;
 mod text;
@@ -59,6 +60,7 @@ pub use operations::{MAX_OUTPUT_BYTES, MOST_REPAIRS};
 pub use redacted::Secret;
 pub use report::Progress;
 pub use roster::split_number;
+pub use rotation::{certificate_pem, key_fingerprint};
 pub use spec::{Spec, StepName};
 pub use sync::lock;
 pub use text::{plain_lines, plain_text, without_secrets};
@@ -78,6 +80,8 @@ pub const KEY_PROOF_BYTES: usize = 32;
 
 /// Where the agent keeps its key, its spec and its ledger.
 pub const AGENT_STATE: &str = "/var/lib/muster-agent";
+/// The roots that a node trusts, for programs other than the agent. User data writes it, and the agent keeps it current.
+pub const ROOT_FILE: &str = "/etc/muster/root.pem";
 
 /// The most that a controller reads in one message from a node.
 pub const MAX_REPORT_BYTES: usize = 1 << 20;

@@ -47,6 +47,7 @@ debug_shows_only! {
     UserData { name }
     SecretValue { name }
     SnapshotChunk {}
+    BastionAccess { cluster_id, user }
     LoginRequest { name }
     Invitation { cluster, name }
 }

@@ -30,7 +30,7 @@ use crate::{
     backoff,
     desired::Desired,
     host::Host,
-    link::{Event, Identity, Link, Received, Trouble},
+    link::{Dialler, Event, Identity, Link, Received, Trouble},
     maintenance::Maintenance,
     plan::Contact,
     report::bounded_report,
@@ -241,8 +241,7 @@ impl Agent {
         let save = Arc::new(move |identity: &_| saver.save_identity(identity));
         tokio::spawn(
             Link {
-                settings,
-                identity,
+                dialler: Dialler { settings, identity, patience: Default::default() },
                 save,
                 hostname: host.hostname(),
                 received: held,
@@ -250,7 +249,6 @@ impl Agent {
                 family: host.claimed_family(),
                 known_parts: |_| None,
                 events: sender,
-                patience: Default::default(),
             }
             .run(),
         );

@@ -15,6 +15,7 @@ use crate::{
 
 /// While steps are running, their progress is gathered for this long.
 const COALESCE: Duration = Duration::from_millis(500);
+const MOST_UNCONFIRMED: u64 = 4;
 const FACTS_DEADLINE: Duration = Duration::from_secs(5);
 
 /// What has been said in the open session.
@@ -141,7 +142,9 @@ impl Reporter {
         self.due = None;
         // First, so that the node never lags behind what the controller says of it.
         self.save(Status::new(name.unwrap_or(&self.name), &report, &self.link, &self.boot_id));
-        if !self.conversation.as_ref().is_some_and(|said| said.heard) {
+        let Some(said) = self.conversation.as_ref().filter(|said| said.heard) else { return };
+        // The controller limits a node's reports, so more would only queue. Its answer leads here again.
+        if said.sequence.saturating_sub(said.stored) >= MOST_UNCONFIRMED {
             return;
         }
         let facts = if self.facts_may_differ { self.gather().await } else { None };

@@ -258,6 +258,7 @@ impl Worker {
         Report {
             generation,
             revision,
+            key_mark: Some(desired.map_or(0, |desired| desired.assignment().key_mark)),
             steps,
             sandbox: self.host.is_sandbox(),
             on_hold: self.on_hold && !self.engine.has_cancelled_jobs(),

@@ -5,7 +5,7 @@
 use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use muster_proto::Bootstrap;
+use muster_proto::{Bootstrap, ROOT_FILE};
 use serde_json::json;
 
 use super::{BadInput, Format};
@@ -24,12 +24,8 @@ const PREPARE_BOOT: &str = include_str!("../../../packaging/cloud-init/prepare-b
 const PACKAGED: &str = "/usr/bin/muster-agent";
 const UNIT: &str = "muster-agent.service";
 /// The settings come last, so that an install which was cut short is not taken for a whole one.
-const FILES: [(&str, u32); 4] = [
-    ("/etc/muster/root.pem", 0o644),
-    ("/etc/muster/start-agent", 0o644),
-    (Bootstrap::UNIT, 0o644),
-    (Bootstrap::PATH, 0o600),
-];
+const FILES: [(&str, u32); 4] =
+    [(ROOT_FILE, 0o644), ("/etc/muster/start-agent", 0o644), (Bootstrap::UNIT, 0o644), (Bootstrap::PATH, 0o600)];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -75,8 +71,12 @@ fn require_fit(host: &Host, settings: &Bootstrap, files: &WrittenFiles) -> Resul
         host.family()?;
     }
     if let Ok(present) = settings::load(host, None) {
+        // User data from after a rotation has another root. Until it has enrolled, a machine belongs to no cluster.
+        let credential = Store::inspect(host)?.enrolled_identity().ok().flatten().and_then(|it| it.credential);
+        let is_trusted = credential.is_none_or(|held| settings.roots.iter().all(|root| held.roots.contains(root)));
         ensure!(
-            (&present.cluster, &present.name) == (&settings.cluster, &settings.name) && present.roots == settings.roots,
+            (&present.cluster, &present.name) == (&settings.cluster, &settings.name)
+                && (is_trusted || present.roots == settings.roots),
             "this machine is already {} of the cluster {}; to make it another node, stop {UNIT} and move /etc/muster and {} aside",
             present.name,
             present.cluster,

@@ -1,24 +1,20 @@
 //! `muster-agent claim`, `release` and `members`, for a node whose roles have `launches`.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use muster_proto::{
-    Channel, plain_text,
+    Channel, Endpoint, plain_text,
     v1::{Selection, StatusRequest, operator_client::OperatorClient},
 };
 use serde_json::json;
-use tokio::sync::{mpsc, watch};
 use tonic::{Code, Status};
 
 use super::{BadInput, Format};
 use crate::{
     desired::Desired,
     host::Host,
-    link::{Link, Received, Trouble},
+    link::{Dialler, Trouble},
     settings,
     state::Store,
 };
@@ -59,8 +55,8 @@ fn call<T>(
     patience: Duration,
     call: impl AsyncFn(&mut OperatorClient<Channel>) -> Result<T, Status>,
 ) -> Result<T> {
-    let (mut link, began) = (link(host)?, Instant::now());
-    let mut attempt = async || match call(&mut link.dial_as_launcher().await?).await {
+    let ((mut dialler, of_spec), began) = (dialler(host)?, Instant::now());
+    let mut attempt = async || match call(&mut dialler.dial_as_launcher(of_spec.clone()).await?).await {
         Err(status) if status.code() == Code::InvalidArgument => {
             Err(BadInput(anyhow!(plain_text(status.message(), 1000))).into())
         }
@@ -85,21 +81,11 @@ fn call<T>(
     reply
 }
 
-/// It only dials. The running agent renews the certificate.
-fn link(host: &Host) -> Result<Link> {
+/// With the spec's controllers. The running agent renews the certificate.
+fn dialler(host: &Host) -> Result<(Dialler, Vec<Endpoint>)> {
     let store = Store::inspect(host)?;
     let desired = store.update()?.and_then(|(update, parts)| Desired::new(update, parts).ok());
-    let controllers = desired.map(|desired| desired.spec.controllers).unwrap_or_default();
-    Ok(Link {
-        identity: store.enrolled_identity()?.context("this node has not enrolled")?,
-        settings: settings::load(host, None)?,
-        save: Arc::new(|_| Ok(())),
-        hostname: String::new(),
-        family: None,
-        received: watch::channel(Received { controllers, ..Received::default() }).1,
-        parts: Default::default(),
-        known_parts: |_| None,
-        events: mpsc::unbounded_channel().0,
-        patience: Default::default(),
-    })
+    let identity = store.enrolled_identity()?.context("this node has not enrolled")?;
+    let dialler = Dialler { identity, settings: settings::load(host, None)?, patience: Default::default() };
+    Ok((dialler, desired.map(|desired| desired.spec.controllers).unwrap_or_default()))
 }

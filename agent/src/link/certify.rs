@@ -34,7 +34,7 @@ impl Link {
     /// Tries for a certificate that gets past `trouble`.
     pub(super) async fn recover(&mut self, trouble: Trouble) -> Result<(), Trouble> {
         let refusal = match trouble {
-            Trouble::Unauthenticated(_) if self.identity.credential.is_none() => return self.enrol().await,
+            Trouble::Unauthenticated(_) if self.dialler.identity.credential.is_none() => return self.enrol().await,
             Trouble::Unauthenticated(_) => match self.renew().await {
                 Err(Trouble::Refused(refusal)) => refusal,
                 renewed => return renewed.map(drop),
@@ -52,8 +52,8 @@ impl Link {
     async fn enrol(&mut self) -> Result<(), Trouble> {
         let (mut connection, proof) = self.dial_with_proof().await?;
         let request = EnrolRequest {
-            name: self.settings.name.to_string(),
-            token: self.settings.token.expose().clone(),
+            name: self.dialler.settings.name.to_string(),
+            token: self.dialler.settings.token.expose().clone(),
             proof: Some(proof),
             hostname: self.hostname.split('.').next().unwrap_or_default().to_owned(),
         };
@@ -64,7 +64,7 @@ impl Link {
 
     /// Returns when the next renewal is due.
     pub(super) async fn renew(&mut self) -> Result<Duration, Trouble> {
-        let name = self.identity.credential.as_ref().map(|held| held.name.clone()).unwrap_or_default();
+        let name = self.dialler.identity.credential.as_ref().map(|held| held.name.clone()).unwrap_or_default();
         let (mut connection, proof) = self.dial_with_proof().await?;
         let credential = answer("renew", connection.client.renew(RenewRequest { name, proof: Some(proof) })).await?;
         tracing::info!("renewed the node's certificate");
@@ -73,13 +73,13 @@ impl Link {
     }
 
     async fn dial_with_proof(&mut self) -> Result<(Connection, KeyProof), Trouble> {
-        let connection = self.dial(tls_config(self.roots(), None).map_err(failed)?).await?;
-        let proof = self.identity.prove(&connection.exported).map_err(failed)?;
+        let connection = self.dial(tls_config(self.dialler.roots(), None).map_err(failed)?).await?;
+        let proof = self.dialler.identity.prove(&connection.exported).map_err(failed)?;
         Ok((connection, proof))
     }
 
     async fn keep(&mut self, credential: v1::Credential) -> Result<(), Trouble> {
-        let mut identity = self.identity.clone();
+        let mut identity = self.dialler.identity.clone();
         let credential = super::Credential::from(credential);
         let roots = credential.roots.clone();
         identity.credential = Some(credential);

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_proto::{
-    CONTROLLER_NAME, Channel, Endpoint, KEY_PROOF_BYTES, KEY_PROOF_LABEL, MAX_UPDATE_BYTES,
+    Bootstrap, CONTROLLER_NAME, Channel, Endpoint, KEY_PROOF_BYTES, KEY_PROOF_LABEL, MAX_UPDATE_BYTES,
     v1::{node_client::NodeClient, operator_client::OperatorClient},
 };
 use rustls::{
@@ -23,7 +23,7 @@ use rustls::{
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{Identity, Link, Patience, Trouble, spread::Spread};
+use super::{Identity, Patience, Trouble, spread::Spread};
 
 const STAGGER: Duration = Duration::from_millis(300);
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(15);
@@ -62,9 +62,41 @@ struct Call {
     tcp: TcpStream,
 }
 
-impl Link {
-    pub(super) async fn dial(&mut self, config: Arc<ClientConfig>) -> Result<Connection, Trouble> {
-        let (endpoint, stream) = Box::pin(self.shake_hands(config)).await?;
+/// All that it takes to reach a controller as this node.
+pub struct Dialler {
+    pub settings: Bootstrap,
+    pub identity: Identity,
+    pub patience: Patience,
+}
+
+/// `of_spec` is where the node's spec says that the controllers are.
+impl Dialler {
+    /// In base64. Those that the controller last sent replace those of the settings.
+    pub(crate) fn roots(&self) -> &[String] {
+        let sent = self.identity.credential.as_ref().map(|credential| &credential.roots);
+        sent.filter(|roots| !roots.is_empty()).unwrap_or(&self.settings.roots)
+    }
+
+    pub(super) fn with_certificate(&self) -> anyhow::Result<Arc<ClientConfig>> {
+        tls_config(self.roots(), Some(&self.identity))
+    }
+
+    /// The spec's first. The others stay, so that a mistake in the inventory can still be taken back.
+    fn endpoints(&self, of_spec: Vec<Endpoint>) -> Vec<Endpoint> {
+        let spread = self.identity.spread();
+        let mut endpoints = spread.endpoints(of_spec);
+        for endpoint in self.identity.last_reached.iter().chain(&spread.endpoints(self.settings.controllers.clone())) {
+            endpoints.extend((!endpoints.contains(endpoint)).then(|| endpoint.clone()));
+        }
+        endpoints
+    }
+
+    pub(super) async fn dial(
+        &mut self,
+        config: Arc<ClientConfig>,
+        of_spec: Vec<Endpoint>,
+    ) -> Result<Connection, Trouble> {
+        let (endpoint, stream) = Box::pin(self.shake_hands(config, of_spec)).await?;
         let exported = (stream.get_ref().1.export_keying_material([0; KEY_PROOF_BYTES], KEY_PROOF_LABEL, None))
             .map_err(|error| Trouble::Failed(format!("bind to the TLS session: {error}")))?;
         let client = NodeClient::new(over(stream).await?).max_decoding_message_size(MAX_UPDATE_BYTES);
@@ -72,16 +104,19 @@ impl Link {
     }
 
     /// For the few calls of the `Operator` service that a node may make.
-    pub async fn dial_as_launcher(&mut self) -> Result<OperatorClient<Channel>, Trouble> {
-        let config =
-            tls_config(self.roots(), Some(&self.identity)).map_err(|error| Trouble::Failed(format!("{error:#}")))?;
-        let channel = over(self.shake_hands(config).await?.1).await?;
+    pub async fn dial_as_launcher(&mut self, of_spec: Vec<Endpoint>) -> Result<OperatorClient<Channel>, Trouble> {
+        let config = self.with_certificate().map_err(|error| Trouble::Failed(format!("{error:#}")))?;
+        let channel = over(self.shake_hands(config, of_spec).await?.1).await?;
         Ok(OperatorClient::new(channel).max_decoding_message_size(MAX_UPDATE_BYTES))
     }
 
     /// With one controller at a time, so that several do not multiply a storm.
-    async fn shake_hands(&mut self, config: Arc<ClientConfig>) -> Result<(Endpoint, TlsStream<TcpStream>), Trouble> {
-        let (endpoints, spread) = (self.endpoints(), self.identity.spread());
+    async fn shake_hands(
+        &mut self,
+        config: Arc<ClientConfig>,
+        of_spec: Vec<Endpoint>,
+    ) -> Result<(Endpoint, TlsStream<TcpStream>), Trouble> {
+        let (endpoints, spread) = (self.endpoints(of_spec), self.identity.spread());
         let (mut tried, mut troubles) = (Vec::new(), Vec::new());
         let mut next = call_any(&endpoints, spread, &tried).await;
         loop {

@@ -28,12 +28,19 @@ pub struct Credential {
     pub name: String,
     pub certificate: String,
     pub roots: Vec<String>,
+    #[serde(default)]
+    pub root_mark: u32,
 }
 
 impl From<v1::Credential> for Credential {
     fn from(sent: v1::Credential) -> Self {
         let roots = sent.roots.iter().map(|root| BASE64_STANDARD.encode(root)).collect();
-        Self { name: sent.name, certificate: BASE64_STANDARD.encode(sent.certificate), roots }
+        Self {
+            name: sent.name,
+            certificate: BASE64_STANDARD.encode(sent.certificate),
+            roots,
+            root_mark: sent.root_mark,
+        }
     }
 }
 
@@ -50,6 +57,10 @@ impl Identity {
     /// By its key, since a pool's members have no name at first.
     pub(super) fn spread(&self) -> Spread {
         Spread::new(self.key.expose())
+    }
+
+    pub(super) fn root_mark(&self) -> u32 {
+        self.credential.as_ref().map_or(0, |credential| credential.root_mark)
     }
 
     /// To take it out of a program's output.

@@ -15,18 +15,21 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use dial::Dialler;
 pub(crate) use dial::tls_config;
 pub use identity::{Credential, Identity};
 use muster_proto::{
-    Bootstrap, Endpoint, Family,
+    Endpoint, Family,
     parts::{Blob, Digest, Parts},
     plain_text,
     v1::{CommandRequest, NodeHold, Orders, Update, Welcome},
 };
 pub use patience::Patience;
+use rustls::ClientConfig;
 pub use session::Session;
 use tokio::sync::{mpsc, watch};
 
+use self::dial::Connection;
 use crate::backoff;
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
@@ -96,9 +99,8 @@ pub struct Received {
 pub type SaveIdentity = Arc<dyn Fn(&Identity) -> anyhow::Result<()> + Send + Sync>;
 
 pub struct Link {
-    pub settings: Bootstrap,
     /// Its key must be stored already, so that an enrolment whose reply is lost is tried again with the same one.
-    pub identity: Identity,
+    pub dialler: Dialler,
     pub save: SaveIdentity,
     pub hostname: String,
     pub family: Option<Family>,
@@ -108,7 +110,6 @@ pub struct Link {
     /// Lets the links of one process share a long part.
     pub known_parts: fn(&Digest) -> Option<Blob>,
     pub events: mpsc::UnboundedSender<Event>,
-    pub patience: Patience,
 }
 
 impl Link {
@@ -144,25 +145,14 @@ impl Link {
         }
     }
 
-    /// The spec's first. The others stay, so that a mistake in the inventory can still be taken back.
-    fn endpoints(&self) -> Vec<Endpoint> {
-        let spread = self.identity.spread();
-        let mut endpoints = spread.endpoints(self.received.borrow().controllers.clone());
-        for endpoint in self.identity.last_reached.iter().chain(&spread.endpoints(self.settings.controllers.clone())) {
-            endpoints.extend((!endpoints.contains(endpoint)).then(|| endpoint.clone()));
-        }
-        endpoints
+    async fn dial(&mut self, config: Arc<ClientConfig>) -> Result<Connection, Trouble> {
+        let of_spec = self.received.borrow().controllers.clone();
+        self.dialler.dial(config, of_spec).await
     }
 
     async fn store(&mut self, identity: Identity) -> anyhow::Result<()> {
         let save = self.save.clone();
-        self.identity = tokio::task::spawn_blocking(move || save(&identity).map(|()| identity)).await??;
+        self.dialler.identity = tokio::task::spawn_blocking(move || save(&identity).map(|()| identity)).await??;
         Ok(())
-    }
-
-    /// In base64. Those that the controller last sent replace those of the settings.
-    fn roots(&self) -> &[String] {
-        let sent = self.identity.credential.as_ref().map(|credential| &credential.roots);
-        sent.filter(|roots| !roots.is_empty()).unwrap_or(&self.settings.roots)
     }
 }

@@ -11,21 +11,19 @@ use muster_proto::{
     compression::compress,
     v1::{
         AgentMessage, AgentOffer, CommandResult, ControllerMessage, DomainClaim, DomainGrant, Facts, FirstPasswords,
-        Hello, JoinTicket, Pong, PrepareJoinRequest, Report, ReportPiece, Update, UserNames, Welcome, agent_message,
-        controller_message::Body, node_client::NodeClient,
+        Hello, JoinTicket, Pong, PrepareJoinRequest, Report, ReportPiece, RootMark, Update, UserNames, Welcome,
+        agent_message, controller_message::Body, node_client::NodeClient,
     },
 };
 use prost::Message;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use super::{
-    Event, Link, Trouble,
-    dial::{Connection, tls_config},
-    is_transport_failure,
-    parts::complete,
-};
+use super::{Event, Link, Trouble, dial::Connection, is_transport_failure, parts::complete};
 use crate::backoff;
 
 const WELCOME_DEADLINE: Duration = Duration::from_secs(90);
@@ -131,12 +129,11 @@ pub(super) struct Stream {
 
 impl Link {
     pub(super) async fn open(&mut self) -> Result<Stream, Trouble> {
-        let config = tls_config(self.roots(), Some(&self.identity))
-            .map_err(|error| Trouble::Unauthenticated(format!("{error:#}")))?;
+        let config = self.dialler.with_certificate().map_err(|error| Trouble::Unauthenticated(format!("{error:#}")))?;
         let Connection { mut client, endpoint, .. } = self.dial(config).await?;
-        let last_reached = Some(endpoint).filter(|endpoint| !self.settings.controllers.contains(endpoint));
-        if last_reached.is_some() && last_reached != self.identity.last_reached {
-            let mut identity = self.identity.clone();
+        let last_reached = Some(endpoint).filter(|endpoint| !self.dialler.settings.controllers.contains(endpoint));
+        if last_reached.is_some() && last_reached != self.dialler.identity.last_reached {
+            let mut identity = self.dialler.identity.clone();
             identity.last_reached = last_reached;
             self.store(identity).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
@@ -156,6 +153,7 @@ impl Link {
                 .map(|(name, value)| (name.clone(), digest(&SHA256, value).as_ref().to_vec()))
                 .collect(),
             hold: self.received.borrow().hold.clone(),
+            root_mark: self.dialler.identity.root_mark(),
             ..Hello::default()
         }));
         let greet = async {
@@ -186,6 +184,7 @@ impl Link {
         let (mut parts, known, mut client) =
             (std::mem::take(&mut self.parts), self.known_parts, stream.session.client.clone());
         let (updates, mut incomplete) = mpsc::unbounded_channel();
+        let (session, (marks, due_mark)) = (stream.session.clone(), watch::channel(self.dialler.identity.root_mark()));
         let follow = async {
             while let Some(update) = incomplete.recv().await {
                 match Box::pin(complete(update, &mut parts, known, &mut client)).await {
@@ -198,21 +197,34 @@ impl Link {
         // Side by side, so that the node answers while it fetches.
         let trouble = tokio::select! {
             trouble = follow => trouble,
-            trouble = receive(stream, &events, updates) => trouble,
-            never = self.keep_renewing(renew_in) => match never {},
+            trouble = receive(stream, &events, updates, &marks) => trouble,
+            never = self.keep_renewing(&session, renew_in, due_mark) => match never {},
         };
         self.parts = parts;
         trouble
     }
 
-    async fn keep_renewing(&mut self, mut delay: Duration) -> Infallible {
+    /// Also at once, whenever the controller tells of another mark than the credential has.
+    async fn keep_renewing(
+        &mut self,
+        session: &Session,
+        mut delay: Duration,
+        mut due: watch::Receiver<u32>,
+    ) -> Infallible {
         let mut failures = 0u32;
         loop {
-            tokio::time::sleep(delay.min(RENEWAL_PERIOD.1)).await;
-            match self.renew().await {
-                Ok(due_in) => (failures, delay) = (0, due_in.max(RENEWAL_PERIOD.0)),
-                Err(trouble) => {
-                    tracing::warn!("renew the node's certificate: {trouble}");
+            tokio::select! {
+                () = tokio::time::sleep(delay.min(RENEWAL_PERIOD.1)) => {}
+                Ok(()) = due.changed() => failures = 0,
+            }
+            let renewed = self.renew().await;
+            let mark = self.dialler.identity.root_mark();
+            session.send(agent_message::Body::RootMark(RootMark { mark }));
+            match renewed {
+                Ok(due_in) if mark == *due.borrow() => (failures, delay) = (0, due_in.max(RENEWAL_PERIOD.0)),
+                // Or the controller that renewed it is at another stage of a rotation.
+                renewed => {
+                    renewed.err().inspect(|trouble| tracing::warn!("renew the node's certificate: {trouble}"));
                     failures = failures.saturating_add(1);
                     delay = backoff::delay(failures, RENEWAL_RETRY.0, RENEWAL_RETRY.1);
                 }
@@ -225,6 +237,7 @@ async fn receive(
     Stream { session, mut inbox, .. }: Stream,
     events: &mpsc::UnboundedSender<Event>,
     updates: mpsc::UnboundedSender<Box<Update>>,
+    due_mark: &watch::Sender<u32>,
 ) -> Trouble {
     loop {
         let body = match inbox.message().await {
@@ -240,6 +253,10 @@ async fn receive(
             Some(Body::Stored(stored)) => Event::Stored(stored.sequence),
             Some(Body::Orders(orders)) => Event::Orders(orders.into()),
             Some(Body::Command(request)) => Event::Command(request.into()),
+            Some(Body::RootMark(RootMark { mark })) => {
+                due_mark.send_replace(mark);
+                continue;
+            }
             Some(Body::Ping(_)) => {
                 session.send(agent_message::Body::Pong(Pong {}));
                 continue;

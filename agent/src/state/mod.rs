@@ -20,7 +20,7 @@ pub use daemon::Daemon;
 pub use downloads::Installed;
 pub use drift::Left;
 pub use ledger::Ledger;
-use muster_proto::Bootstrap;
+use muster_proto::{Bootstrap, ROOT_FILE, certificate_pem};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use snapshots::{Purpose, Snapshot};
 pub use status::Status;
@@ -180,6 +180,7 @@ impl Store {
             None => BoundIdentity { hardware_id, identity: Identity::generate()? },
         };
         self.write_json(IDENTITY, &bound)?;
+        self.publish_roots(&bound.identity);
         Ok(bound.identity)
     }
 
@@ -190,7 +191,26 @@ impl Store {
 
     pub fn save_identity(&self, identity: &Identity) -> Result<()> {
         let hardware_id = self.read_json::<BoundIdentity>(IDENTITY)?.and_then(|kept| kept.hardware_id);
-        self.write_json(IDENTITY, &BoundIdentity { hardware_id, identity: identity.clone() })
+        self.write_json(IDENTITY, &BoundIdentity { hardware_id, identity: identity.clone() })?;
+        self.publish_roots(identity);
+        Ok(())
+    }
+
+    /// For other programs. The node's own trust does not depend on the file, so a failure is only logged.
+    fn publish_roots(&self, identity: &Identity) {
+        let Some(credential) = identity.credential.as_ref().filter(|credential| credential.root_mark != 0) else {
+            return;
+        };
+        let content: Vec<u8> =
+            credential.roots.iter().flat_map(|root| (certificate_pem(root) + "\n").into_bytes()).collect();
+        let publish = || match self.host.read_bytes(ROOT_FILE)? {
+            Some(found) if found != content => {
+                self.host.write(ROOT_FILE, &Entry::File { content, access: Access::root(0o644) })?;
+                self.host.relabel(ROOT_FILE)
+            }
+            _ => Ok(()),
+        };
+        publish().unwrap_or_else(|error| tracing::warn!("update {ROOT_FILE}: {error:#}"));
     }
 }
 

@@ -117,7 +117,7 @@ impl Port {
             turn = turn => HeldTurn::new(turn?),
             _ = hello.io.peek(&mut next_byte) => bail!("it did not wait for its turn"),
         };
-        let handshake = hello.into_stream(self.tls.config(&self.core.keys.root)?);
+        let handshake = hello.into_stream(self.tls.config(&self.core.snapshot().keys)?);
         Ok((timeout(HANDSHAKE_TIMEOUT, handshake).await.context("TLS")??.into(), turn))
     }
 

@@ -54,10 +54,10 @@ fn required_role(method: &str) -> Role {
     match method {
         "GetStatus" | "GetNode" | "GetSpec" | "ExplainSpec" | "GetFacts" | "GetLog" | "GetEvents" | "GetHistory"
         | "GetInventory" | "Doctor" | "ExportKnownHosts" | "Export" | "GetSshLogin" | "GetIdentity" | "ListSecrets"
-        | "ListOperators" | "ListUsers" | "GetDrift" | "Elevate" => Role::Reader,
+        | "ListOperators" | "ListUsers" | "GetDrift" | "GetRotation" | "GetLeftovers" | "Elevate" => Role::Reader,
         "Plan" | "Apply" | "GetUserData" | "GetBakeUserData" | "Claim" | "Release" | "SetSecret" | "RotateSecret"
-        | "Reset" | "Revoke" | "RotateHostKeys" | "UpgradeAgents" | "LockUsers" | "Hold" | "Unhold" | "Run"
-        | "StartMaintenance" | "CancelMaintenance" => Role::Writer,
+        | "Reset" | "Admit" | "Revoke" | "RotateHostKeys" | "UpgradeAgents" | "LockUsers" | "Hold" | "Unhold"
+        | "Run" | "StartMaintenance" | "CancelMaintenance" => Role::Writer,
         _ => Role::Admin,
     }
 }

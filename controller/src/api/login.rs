@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_proto::v1::{LoginReply, LoginRequest, access_server::Access};
+use muster_proto::v1::{FollowRootReply, FollowRootRequest, LoginReply, LoginRequest, access_server::Access};
 use tonic::{Request, Response, Status};
 
 use super::peer::Peer;
@@ -16,5 +16,10 @@ impl Access for AccessApi {
         let peer = Peer::of(&request)?;
         let (key, source) = (peer.proven_key(request.get_ref().proof.as_ref())?, peer.address);
         reply(operators::login(&self.0, request.into_inner(), key, source).await)
+    }
+
+    async fn follow_root(&self, request: Request<FollowRootRequest>) -> Result<Response<FollowRootReply>, Status> {
+        let key = Peer::of(&request)?.proven_key(request.get_ref().proof.as_ref())?;
+        reply(operators::follow_root(&self.0, request.into_inner(), key).await)
     }
 }

@@ -58,7 +58,7 @@ async fn require_token(State(view): State<Arc<View>>, request: Request, next: Ne
 async fn is_token(view: &View, offered: &[u8]) -> anyhow::Result<bool> {
     let Some(name) = view.inventory().metrics_token.clone().filter(|_| !offered.is_empty()) else { return Ok(false) };
     let Some(sealed) = view.read().await?.sealed_secret(&name).await? else { return Ok(false) };
-    Ok(verify_slices_are_equal(&view.keys.open_secret(&name, &sealed)?, offered).is_ok())
+    Ok(verify_slices_are_equal(&view.keys().open_secret(&name, &sealed)?, offered).is_ok())
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,6 @@
 //! The `Node` service. A caller's name comes from its certificate or its token, never from what it says.
 
-use std::{pin::Pin, sync::Arc};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use muster_proto::v1::{
     AgentChunk, AgentMessage, AgentOffer, ControllerMessage, Credential, DomainClaim, DomainGrant, EnrolRequest,
@@ -17,7 +17,7 @@ use crate::{
     clock,
     failure::{is_final, reply, to_status},
     identity::Holder,
-    nodes::{self, Caller, Nodes, Session},
+    nodes::{self, Caller, Nodes, Session, pace},
 };
 
 pub struct NodeApi(pub Arc<Nodes>, pub Arc<Agents>);
@@ -36,6 +36,13 @@ fn holder<T>(request: &Request<T>) -> Result<Caller, Status> {
 fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
     let caller = Some(holder(request)?).filter(|caller| caller.certificate.expires_at >= clock::now());
     caller.ok_or_else(|| Status::unauthenticated(NO_CERTIFICATE))
+}
+
+impl NodeApi {
+    async fn paced(&self, caller: Caller, cost: Duration) -> Caller {
+        self.0.pay(&caller, cost).await;
+        caller
+    }
 }
 
 #[tonic::async_trait]
@@ -81,7 +88,8 @@ impl Node for NodeApi {
         request: Request<FetchPartsRequest>,
     ) -> Result<Response<Self::FetchPartsStream>, Status> {
         // A stream outlives the certificate that opened it, and so may the calls that belong to it.
-        let parts = self.0.parts_to_fetch(&holder(&request)?).await.map_err(to_status)?;
+        let parts =
+            self.0.parts_to_fetch(&self.paced(holder(&request)?, pace::REPORT).await).await.map_err(to_status)?;
         Ok(Response::new(Box::pin(ReceiverStream::new(parts).map(Ok))))
     }
 
@@ -90,17 +98,20 @@ impl Node for NodeApi {
     }
 
     async fn claim_domain(&self, request: Request<DomainClaim>) -> Result<Response<DomainGrant>, Status> {
-        reply(nodes::claim_domain(&self.0.core, &holder(&request)?, request.into_inner()).await)
+        let caller = self.paced(holder(&request)?, pace::REPORT).await;
+        reply(nodes::claim_domain(&self.0.core, &caller, request.into_inner()).await)
     }
 
     async fn get_first_passwords(&self, request: Request<UserNames>) -> Result<Response<FirstPasswords>, Status> {
-        reply(nodes::first_passwords(&self.0.core, &holder(&request)?, request.into_inner()).await)
+        let caller = self.paced(holder(&request)?, pace::REPORT).await;
+        reply(nodes::first_passwords(&self.0.core, &caller, request.into_inner()).await)
     }
 
     type FetchAgentStream = Pin<Box<dyn Stream<Item = Result<AgentChunk, Status>> + Send>>;
 
     async fn fetch_agent(&self, request: Request<AgentOffer>) -> Result<Response<Self::FetchAgentStream>, Status> {
-        nodes::authorise(&self.0.core, &caller(&request)?).await.map_err(to_status)?;
+        let caller = self.paced(caller(&request)?, pace::DOWNLOAD).await;
+        nodes::authorise(&self.0.core, &caller).await.map_err(to_status)?;
         let program = self.1.with_digest(&request.get_ref().sha256).await;
         let bytes = program.ok_or_else(|| Status::not_found("the controller has another agent by now"))?.bytes.clone();
         let chunks = (0..bytes.len()).step_by(CHUNK_BYTES);

@@ -120,12 +120,8 @@ impl Operator for OperatorApi {
     async fn get_node(&self, request: Request<Named>) -> Reply<NodeDetail> {
         let Named { name } = request.into_inner();
         self.confined("GetNode", Selection { sets: vec![name.clone()], is_single: true }).await?;
-        let mut detail = queries::detail::node_detail(self.view(), &name).await.map_err(to_status)?;
-        if self.actor.pools().is_some() {
-            detail.advice.clear();
-            detail.status.iter_mut().for_each(|status| status.root_cause = None);
-        }
-        reply(Ok(detail))
+        let detail = queries::detail::node_detail(self.view(), &name).await;
+        reply(if self.actor.pools().is_some() { detail.map(launchers::detail_for_launcher) } else { detail })
     }
 
     async fn get_spec(&self, request: Request<Named>) -> Reply<Text> {
@@ -209,6 +205,27 @@ impl Operator for OperatorApi {
     async fn rotate_host_keys(&self, request: Request<Selection>) -> Reply<Outcome> {
         self.reply_to_new_value(changes::host_keys::rotate(self.core(), self.actor.clone(), request.into_inner()).await)
             .await
+    }
+
+    async fn rotate_keys(&self, request: Request<RotateRequest>) -> Reply<Rotation> {
+        reply(changes::rotation::rotate(self.core(), self.actor.clone(), request.into_inner()).await)
+    }
+
+    async fn get_rotation(&self, _: Request<Nothing>) -> Reply<Rotation> {
+        reply(queries::rotation::rotation(self.view()).await)
+    }
+
+    async fn get_leftovers(&self, _: Request<Nothing>) -> Reply<Leftovers> {
+        reply(queries::rotation::leftovers(self.view()).await)
+    }
+
+    async fn admit(&self, request: Request<AdmitRequest>) -> Reply<Outcome> {
+        self.reply_to_change(changes::admission::admit(self.core(), self.actor.clone(), request.into_inner()).await)
+            .await
+    }
+
+    async fn get_bastion_access(&self, _: Request<Nothing>) -> Reply<BastionAccess> {
+        reply(changes::secrets::read_bastion_access(self.core(), &self.actor).await)
     }
 
     async fn upgrade_agents(&self, request: Request<Selection>) -> Reply<Outcome> {

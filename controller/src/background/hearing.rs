@@ -9,7 +9,7 @@ use muster_proto::{
 };
 
 use crate::{
-    core::{View, apply_heard, relay, streams::answers_at},
+    core::{View, apply_heard, handover, relay, streams::answers_at},
     identity::NodeKey,
     model::{Effect, Online},
 };
@@ -84,7 +84,11 @@ async fn answer(view: Arc<View>, asker: u32, question: Question) {
         Some(live) if question.wants_log => answer.log = live.fetch_log().await,
         Some(live) if live.answers().await => answer.has_answered = true,
         Some(live) => live.ended.notify_one(),
-        None => {}
+        None if question.handover.is_empty() => {}
+        None => match handover::answer(&view, asker, &question.handover).await {
+            Ok(sealed) => answer.handover = sealed,
+            Err(error) => tracing::error!("follow a rotation of the keys: {error:#}"),
+        },
     }
     view.peers.tell(Item::Answer(answer));
 }

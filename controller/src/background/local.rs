@@ -19,7 +19,7 @@ use super::RETRY;
 use crate::{
     agents::{ARCHITECTURES, Agents},
     changes::upgrades,
-    core::{Core, View},
+    core::{Core, View, WrongMasterKey},
     model::Snapshot,
     nodes::reports,
     queries::events::page_of_events,
@@ -75,6 +75,10 @@ pub async fn keep_snapshot_fresh(view: Arc<View>) -> Result<()> {
     loop {
         let started = Instant::now();
         if let Err(error) = view.reload_if_stale().await {
+            // It has missed a rotation, and would go on with keys that the others have dropped.
+            if error.is::<WrongMasterKey>() {
+                return Err(error);
+            }
             tracing::error!("read the store: {error:#}");
             sleep(RETRY).await;
             continue;

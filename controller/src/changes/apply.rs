@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use muster_inventory::{AccountIds, Inventory, Source};
+use muster_inventory::{AccountIds, Inventory, Pool, Source};
 use muster_proto::{
     NodeName, SecretName, nodeset, plain_text,
     v1::{ApplyReply, ApplyRequest, Commit},
@@ -22,7 +22,6 @@ use super::{
 use crate::{
     audit::{Actor, AuditEvent, EventKind},
     core::{Core, Keys, revocation},
-    identity::new_seed,
     model::{DirectoryRow, GenerationRow, HostKeyRow, NodeRow, RolloutKind, RolloutRow, selection::fold},
     queries::{
         proposal,
@@ -182,7 +181,7 @@ async fn store(
         secrets,
     };
     let view = core.view.clone();
-    core.commit(move |db| Box::pin(async move { write(db, &view.keys, change).await })).await?;
+    core.commit(move |db| Box::pin(async move { write(db, &view.keys(), change).await })).await?;
 
     let mut exposure = exposure(core, &snapshot, &exposed).await?;
     exposure.secrets.retain(|name| inventory.secrets.contains_key(name.as_str()));
@@ -216,7 +215,7 @@ async fn write(db: &mut Transaction, keys: &Keys, change: Change) -> Result<()> 
     for owner in &change.orphaned_keys {
         revocation::retire_host_keys(db, keys, owner, true).await?;
     }
-    store_names(db, &change.inventory, now).await?;
+    store_names(db, keys, &change.inventory, now).await?;
     for row in &change.host_keys {
         db.fill_host_keys(row).await?;
     }
@@ -253,7 +252,7 @@ impl SecretChanges {
 }
 
 /// Gives each new node and pool a seed of its own, so that a name which comes back revives no old user data.
-async fn store_names(db: &mut Transaction, inventory: &Inventory, now: i64) -> Result<()> {
+async fn store_names(db: &mut Transaction, keys: &Keys, inventory: &Inventory, now: i64) -> Result<()> {
     let mut rows: HashMap<_, _> = db.nodes().await?.into_iter().map(|row| (row.name.clone(), row)).collect();
     let mut names_given = HashMap::<_, i64>::new();
     for node in &inventory.nodes {
@@ -264,18 +263,18 @@ async fn store_names(db: &mut Transaction, inventory: &Inventory, now: i64) -> R
             Some(row) if row.claimed_at.is_some() && node.claim_pool().is_none() => NodeRow { claimed_at: None, ..row },
             Some(row) if row.position == position => continue,
             Some(row) => row,
-            None => NodeRow::new(node.name.clone(), new_seed()?, Some(now)),
+            None => NodeRow::new(node.name.clone(), keys.new_seed()?, Some(now)),
         };
         db.put_node(&NodeRow { pool, position, ..row }).await?;
     }
     let seeds = db.pool_seeds().await?;
-    let has_token = |name: &str| inventory.pools.get(name).is_some_and(|pool| pool.has_token());
-    for name in seeds.keys().filter(|name| !has_token(name)) {
+    let with_tokens = BTreeSet::from_iter(Pool::with_tokens(inventory.pools.values().map(|pool| &**pool)));
+    for name in seeds.keys().filter(|name| !with_tokens.iter().any(|pool| pool.as_str() == *name)) {
         db.delete_pool(name).await?;
         db.clear_refusal(name).await?;
     }
-    for name in inventory.pools.keys().filter(|name| has_token(name.as_str()) && !seeds.contains_key(name.as_str())) {
-        db.put_pool(name, &new_seed()?).await?;
+    for name in with_tokens.into_iter().filter(|name| !seeds.contains_key(name.as_str())) {
+        db.put_pool(name, &keys.new_seed()?).await?;
     }
     Ok(())
 }

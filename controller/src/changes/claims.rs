@@ -13,7 +13,6 @@ use crate::{
     audit::{Actor, EventKind},
     core::{Core, revocation::record_for},
     failure::{bad_input, refusal},
-    identity::new_seed,
     model::{Denial, NodeRow, selection::fold},
     rules::launchers::{claimable_names, require_claimable, require_not_held},
     store::{Ban, Db},
@@ -43,13 +42,15 @@ pub async fn claim(
         } else if snapshot.paused {
             bail!(refusal(Denial::Paused.to_string()));
         }
+        let keys = snapshot.keys.clone();
         let write = core.commit(move |db| {
             Box::pin(async move {
                 let (mut rows, now) = (rows(db, &names).await?, db.now());
                 require_claimable(&rows)?;
                 for row in &mut rows {
-                    (row.seed, row.enrolment.armed_at, row.claimed_at) = (new_seed()?, Some(now), Some(now));
+                    (row.seed, row.enrolment.armed_at, row.claimed_at) = (keys.new_seed()?, Some(now), Some(now));
                     db.put_node(row).await?;
+                    db.forget_retired_tokens(row.name.as_str()).await?;
                     db.clear_refusal(row.name.as_str()).await?;
                 }
                 record_for(db, &actor, EventKind::Claim, &names, "").await.map(|()| rows)
@@ -59,7 +60,7 @@ pub async fn claim(
     });
     let ((inventory, rows), view) = (claim.await?, core.view.clone());
     Ok(rows.into_iter().map(move |NodeRow { name, seed, .. }| {
-        let text = user_data::render(&inventory, &name, &view.keys.credentials(&name, &seed)?)?;
+        let text = user_data::render(&inventory, &name, &view.keys().credentials(&name, &seed)?)?;
         Ok(UserData { name: name.to_string(), text, needs_reset: false })
     }))
 }

@@ -8,7 +8,7 @@ use muster_proto::v1::{Outcome, Selection};
 use crate::{
     audit::{Actor, EventKind},
     core::{Core, View, revocation::retire_host_keys},
-    identity::{new_seed, ssh},
+    identity::ssh,
     model::{
         HostKeyRow,
         selection::{Selected, fold},
@@ -28,12 +28,13 @@ pub(super) async fn make_host_keys(
         will_retire(name, owner) || has_rsa.get(name).is_none_or(|has_rsa| owner.wants_rsa && !has_rsa)
     };
     heavy(|| {
+        let keys = view.keys();
         let lacking: Vec<_> = owners.0.iter().filter(|(name, owner)| lacks(name, owner)).collect();
         let mut rsa_keys = ssh::generate_rsa(lacking.iter().filter(|(_, owner)| owner.wants_rsa).count())?;
         let row = |(name, owner): (&String, &Owner)| {
             let rsa = if owner.wants_rsa { rsa_keys.pop() } else { None };
-            let sealed_rsa = rsa.map(|key| view.keys.seal_rsa_key(name, &key)).transpose()?;
-            Ok(HostKeyRow { owner: name.clone(), seed: new_seed()?, sealed_rsa })
+            let sealed_rsa = rsa.map(|key| keys.seal_rsa_key(name, &key)).transpose()?;
+            Ok(HostKeyRow { owner: name.clone(), seed: keys.new_seed()?, sealed_rsa })
         };
         lacking.into_iter().map(row).collect()
     })
@@ -55,7 +56,7 @@ pub async fn rotate(core: &Arc<Core>, actor: Actor, selection: Selection) -> Res
                 for row in &fresh {
                     let node = if let Ok(name) = row.owner.parse() { db.node(&name).await? } else { None };
                     let were_delivered = node.is_none_or(|row| row.enrolled_at.is_some());
-                    retire_host_keys(db, &view.keys, &row.owner, were_delivered).await?;
+                    retire_host_keys(db, &view.keys(), &row.owner, were_delivered).await?;
                     db.fill_host_keys(row).await?;
                 }
                 db.record(&event).await?;

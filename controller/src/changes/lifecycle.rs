@@ -16,7 +16,6 @@ use crate::{
         Core, Keys,
         revocation::{self, record_for},
     },
-    identity::new_seed,
     model::{
         Snapshot,
         selection::{Selected, fold},
@@ -57,9 +56,10 @@ pub async fn reset(core: &Arc<Core>, actor: Actor, request: ResetRequest) -> Res
         let fresh =
             make_host_keys(&core, &owners, |name, owner| (new_token || stolen.contains(name)) && !owner.is_shared);
         let fresh = fresh.await?;
-        let names_a_pool = selected.named_pools().any(Pool::has_token);
+        let pools = Vec::from_iter(Pool::with_tokens(selected.named_pools()));
+        let names_a_pool = !pools.is_empty();
         if new_token {
-            names.extend(selected.named_pools().filter(|pool| pool.has_token()).map(|pool| pool.name.clone()));
+            names.extend(pools.into_iter().cloned());
         }
         let view = core.view.clone();
         let write = core.commit(move |db| {
@@ -69,7 +69,7 @@ pub async fn reset(core: &Arc<Core>, actor: Actor, request: ResetRequest) -> Res
                 for name in names {
                     if request_id.is_empty() || db.record_reset(&name, &request_id).await? {
                         let new_token = new_token || stolen.contains(&name);
-                        reset_one(db, &view.keys, name, new_token, &mut done).await?;
+                        reset_one(db, &view.keys(), name, new_token, &mut done).await?;
                     } else {
                         done.left_alone.push(name);
                     }
@@ -96,7 +96,7 @@ async fn reset_one(db: &mut Transaction, keys: &Keys, name: NodeName, new_token:
     let now = db.now();
     if new_token { &mut done.with_new_token } else { &mut done.with_same_token }.push(name.clone());
     db.clear_refusal(name.as_str()).await?;
-    let Some(mut row) = db.node(&name).await? else { return db.put_pool(&name, &new_seed()?).await };
+    let Some(mut row) = db.node(&name).await? else { return db.put_pool(&name, &keys.new_seed()?).await };
     if db.release(&mut row, Ban::Key, now).await?.is_some() {
         done.were_enrolled.push(name.clone());
     }
@@ -105,7 +105,7 @@ async fn reset_one(db: &mut Transaction, keys: &Keys, name: NodeName, new_token:
     if new_token {
         revocation::revoke_first_boot_key(db, keys, &row).await?;
         revocation::retire_host_keys(db, keys, name.as_str(), row.enrolled_at.is_some()).await?;
-        row.seed = new_seed()?;
+        row.seed = keys.new_seed()?;
         db.forget_printed(name.as_str()).await?;
         db.expose_secrets(&name).await?;
     }
@@ -161,7 +161,7 @@ pub async fn revoke(core: &Arc<Core>, actor: Actor, selection: Selection) -> Res
                         if row.enrolled_at.is_some() {
                             exposed.push(name.clone());
                         }
-                        revocation::revoke(db, &view.keys, &mut row).await?;
+                        revocation::revoke(db, &view.keys(), &mut row).await?;
                         db.put_node(&row).await?;
                         revoked.push(name);
                     }

@@ -1,5 +1,6 @@
 //! All that an operator, or the controller by itself, can change. Each reads, decides in `rules`, and commits once.
 
+pub mod admission;
 pub mod apply;
 pub mod audit_log;
 pub mod claims;
@@ -7,8 +8,10 @@ pub mod holds;
 pub mod host_keys;
 pub mod lifecycle;
 pub mod maintenance;
+mod master_key;
 pub mod pools;
 pub mod rollouts;
+pub mod rotation;
 pub mod run;
 pub mod secrets;
 pub mod upgrades;

@@ -79,7 +79,7 @@ async fn audited(view: &View, words: &[String]) -> Result<String> {
     let (mut db, mut secrets) = (view.read().await?, Vec::new());
     for name in view.inventory().secrets.keys() {
         if let Some(sealed) = db.sealed_secret(name).await? {
-            secrets.push((name.to_string(), view.keys.open_secret(name, &sealed)?));
+            secrets.push((name.to_string(), view.keys().open_secret(name, &sealed)?));
         }
     }
     let hidden = |word: &String| without_secrets(word, secrets.iter().map(|(name, value)| (&**name, &**value)));

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use muster_inventory::{Inventory, Resolved, SecretKind, spelling};
-use muster_proto::{NodeName, SecretName, plain_text, v1::Outcome};
+use muster_proto::{
+    NodeName, SecretName, plain_text,
+    v1::{BastionAccess, Outcome},
+};
 
 use crate::{
     audit::{Actor, AuditEvent, EventKind},
@@ -12,7 +15,10 @@ use crate::{
     failure::bad_input,
     identity::generate,
     model::selection::fold,
-    queries::secrets::{check_value, lost_secrets, may_have_lost_value, stored_value},
+    queries::{
+        bastion,
+        secrets::{check_value, lost_secrets, may_have_lost_value, stored_value},
+    },
     store::{Holding, Transaction},
     threads::heavy,
     words::secret_not_set,
@@ -31,7 +37,7 @@ pub(super) async fn generate_missing(core: &Core, inventory: &Inventory) -> Resu
     let mut sealed = Vec::new();
     for (name, kind) in inventory.secrets.iter().filter(|(name, _)| !set.contains_key(name.as_str())) {
         if let Some(value) = generate::secret(*kind)? {
-            sealed.push((name.clone(), core.keys.seal_secret(name, &value)?));
+            sealed.push((name.clone(), core.keys().seal_secret(name, &value)?));
         }
     }
     Ok(sealed)
@@ -43,7 +49,14 @@ pub async fn read(core: &Core, actor: &Actor, name: &str) -> Result<Vec<u8>> {
     let (name, _) = declared(&core.inventory(), name)?;
     let Some(sealed) = core.read().await?.sealed_secret(&name).await? else { bail!(secret_not_set(&name)) };
     core.record(actor.event(EventKind::SecretRead, &name, "")).await?;
-    core.keys.open_secret(&name, &sealed)
+    core.keys().open_secret(&name, &sealed)
+}
+
+/// The same for the deploy key.
+pub async fn read_bastion_access(core: &Core, actor: &Actor) -> Result<BastionAccess> {
+    core.require_here()?;
+    let access = bastion::access(core)?;
+    core.record(actor.event(EventKind::SecretRead, "the deploy key", "")).await.map(|()| access)
 }
 
 pub async fn set(core: &Arc<Core>, actor: Actor, name: String, value: Vec<u8>) -> Result<Outcome> {
@@ -106,7 +119,7 @@ impl Replacement {
     pub async fn prepare(core: &Core, event: AuditEvent, name: SecretName, value: &[u8]) -> Result<Self> {
         let (snapshot, before) = (core.snapshot(), stored_value(core, &name).await?);
         let is_join_password = snapshot.inventory().join_secret() == Some(&name);
-        let fingerprint = |value: &[u8]| core.keys.secret_fingerprint(name.as_str(), value);
+        let fingerprint = |value: &[u8]| core.keys().secret_fingerprint(name.as_str(), value);
         let (old, new) = (before.as_deref().map(fingerprint).transpose()?, fingerprint(value)?);
         let suspects = match event.kind {
             EventKind::SecretSet => may_have_lost_value(core, &snapshot, &name, old.is_some()).await?,
@@ -123,7 +136,7 @@ impl Replacement {
                 .collect()
         });
         let withheld = core.read().await?.holders(Holding::Lost).await?.remove(name.as_str()).unwrap_or_default();
-        Ok(Self { sealed: core.keys.seal_secret(&name, value)?, name, old, new, suspects, users, withheld, event })
+        Ok(Self { sealed: core.keys().seal_secret(&name, value)?, name, old, new, suspects, users, withheld, event })
     }
 
     pub async fn write(self, db: &mut Transaction) -> Result<()> {
@@ -132,6 +145,9 @@ impl Replacement {
             db.shelve_exposures(name.as_str(), old).await?;
         }
         db.put_secret(name, &self.sealed, now).await?;
+        if self.old.as_ref() != Some(&self.new) {
+            db.clear_in_old_state(name).await?;
+        }
         db.revive_exposures(name.as_str(), &self.new).await?;
         for suspect in &self.suspects {
             db.add_holder(Holding::Exposed, suspect, &[name.to_string()].into()).await?;

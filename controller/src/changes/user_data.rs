@@ -1,7 +1,7 @@
 //! Hands out user data, and remembers that its tokens have left the controller.
 
 use anyhow::{Context, Result, bail};
-use muster_inventory::user_data;
+use muster_inventory::{Pool, user_data};
 use muster_proto::v1::{Selection, UserData};
 
 use crate::{
@@ -38,7 +38,7 @@ pub async fn user_data(
     }
     let mut seeds = Vec::new();
     let mut db = core.read().await?;
-    let pools = selected.pools.iter().filter(|pool| pool.has_token()).map(|pool| pool.name.clone());
+    let pools: Vec<_> = Pool::with_tokens(selected.pools.iter().copied()).cloned().collect();
     for name in selected.names(|chosen| chosen.node.pool.is_none()).into_iter().chain(pools) {
         let needs_reset = db.node(&name).await?.zip(inventory.node(name.as_str())).is_some_and(|(row, node)| {
             let is_lapsed =
@@ -67,7 +67,7 @@ pub async fn user_data(
     let view = core.view.clone();
     Ok(seeds.into_iter().map(move |(seed, name, needs_reset)| {
         Ok(UserData {
-            text: user_data::render(&inventory, &name, &view.keys.credentials(&name, &seed)?)?,
+            text: user_data::render(&inventory, &name, &view.keys().credentials(&name, &seed)?)?,
             name: name.to_string(),
             needs_reset,
         })
@@ -79,6 +79,6 @@ pub fn for_image(view: &View, roles: &[String]) -> Result<UserData> {
     view.require_here()?;
     let snapshot = view.snapshot();
     snapshot.require_readable()?;
-    let (name, text) = user_data::bake(&snapshot.resolver, roles, view.keys.root.certificate())?;
+    let (name, text) = user_data::bake(&snapshot.resolver, roles, view.keys().root.certificate())?;
     Ok(UserData { name: name.to_string(), text, needs_reset: false })
 }

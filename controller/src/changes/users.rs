@@ -81,7 +81,7 @@ pub async fn passwords(core: &Arc<Core>, actor: Actor, request: UserPasswordsReq
     };
     let password = |name: &LocalName| {
         let serial = stored.accounts.get(name).context("a user has no row")?.password_serial;
-        Ok(FirstPassword { name: name.to_string(), password: core.keys.first_password(name, serial)?, serial })
+        Ok(FirstPassword { name: name.to_string(), password: core.keys().first_password(name, serial)?, serial })
     };
     Ok(UserPasswords { users: names.iter().map(password).collect::<Result<_>>()?, notes })
 }

@@ -1,19 +1,14 @@
 //! `muster check` and `muster apply`.
 
-use std::{
-    io::{self, IsTerminal},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use muster_inventory::{Inventory, Source};
 use muster_proto::v1::{ApplyReply, ApplyRequest};
 use serde_json::json;
 
-use super::{Output, Target, changes, git, secret, waves};
-use crate::{
-    console, failure::bad_input, maintenance, rules::refusals::Allow, summary::notices::describe_rollout, words::count,
-};
+use super::{Output, Target, changes, confirm::confirm, git, secret, waves};
+use crate::{console, maintenance, rules::refusals::Allow, summary::notices::describe_rollout, words::count};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -139,16 +134,7 @@ pub async fn send(target: &Target, request: ApplyRequest, how: &How) -> Result<A
 fn confirm_removal(nodes: &str) -> Result<()> {
     let warning =
         format!("this inventory removes enrolled nodes or printed user data, and neither can come back: {nodes}");
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        bail!(bad_input(format!("{warning}; add --yes if that is meant")));
-    }
-    console::note(format_args!("muster: {warning}\nRemove them? [y/N]"));
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("nothing was stored");
-    }
-    Ok(())
+    confirm(&warning, "Remove them?")
 }
 
 fn describe(reply: &ApplyReply) -> String {

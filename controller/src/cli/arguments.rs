@@ -7,7 +7,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSour
 
 use super::{
     Output, apply, changes, demo, deploy, drift, events, export, facts, hold, import, init, login, logs, maintenance,
-    operators, run, secret, serve, show, ssh, status, terraform, ui, user, user_data, values::NamedNodes, wait,
+    operators, rotate, run, secret, serve, show, ssh, status, terraform, ui, user, user_data, values::NamedNodes, wait,
 };
 
 /// Sets up a cluster's machines from one inventory, and keeps them configured.
@@ -109,7 +109,12 @@ pub enum Command {
     /// Run the controller
     Serve(serve::Options),
     /// Move the controller to a node, and start it there as a service
+    #[command(
+        after_help = "The backup's passphrase comes from a prompt, or from MUSTER_BACKUP_PASSPHRASE. With neither, one is printed."
+    )]
     Deploy(deploy::Options),
+    /// Fetch the key with which `--controller ssh://NODE` logs in, on another machine or after a rotation
+    Connect(deploy::ConnectOptions),
     /// Move the cluster from SQLite to PostgreSQL, which several controllers can share
     Migrate(super::migrate::Options),
     /// Show the cluster, with nodes grouped by state and cause
@@ -155,6 +160,15 @@ pub enum Command {
     Revoke(NamedNodes),
     /// Give nodes new SSH host keys
     RotateHostKeys(NamedNodes),
+    /// Replace the cluster's own keys, while it runs
+    Rotate(rotate::Options),
+    /// Let one machine enrol with user data from before `rotate all`
+    Admit {
+        /// The node or pool that the user data is for
+        name: String,
+        /// The machine's key, as `muster-agent status` on it shows
+        key: String,
+    },
     /// Upgrade agents in waves: on nodes that are set to `manual`, or where an upgrade failed
     UpgradeAgents(NamedNodes),
     /// List, read, set and rotate secrets

@@ -32,16 +32,26 @@ const FEWEST_DIFFERENT_CHARACTERS: usize = 6;
 pub struct Options {
     /// The file to write. It may be an earlier backup of this cluster with the same passphrase, which is replaced
     file: PathBuf,
-    /// Back up the out-of-date copy that `deploy` left behind
+    /// Back up the frozen copy that a `deploy` which did not finish has left behind
     #[arg(long)]
     frozen: bool,
 }
 
 pub async fn backup(target: &Target, Options { file, frozen }: &Options) -> Result<()> {
-    let (name, place) = (file.display().to_string(), BackupFile::open(file)?);
-    let passphrase = passphrase(true)?;
+    let place = BackupFile::open(file)?;
+    write(target, file, place, &passphrase(true)?, *frozen).await
+}
+
+pub async fn write(
+    target: &Target,
+    file: &Path,
+    place: BackupFile,
+    passphrase: &SecretString,
+    frozen: bool,
+) -> Result<()> {
+    let name = file.display().to_string();
     let earlier = match &place.earlier {
-        Some(encrypted) => Some(open_earlier(encrypted, &passphrase, &name).await?),
+        Some(encrypted) => Some(open_earlier(encrypted, passphrase, &name).await?),
         None => None,
     };
     let take = target.with(async |client| {
@@ -109,13 +119,18 @@ pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
     console::note(format_args!(
         "Restored {cluster} at generation {generation}, as it was at {}.\n\
          A controller on this state starts paused: it takes reports, and sends nothing until the next `muster apply`.\n\
-         Before that apply, repeat every revocation, `reset --new-token`, `rotate-host-keys`, change of a secret, \
+         Before that apply, repeat every revocation, `reset --new-token`, `rotate-host-keys`, `rotate`, change of a secret, \
          lock or reset of a user, and removal of an operator made since the backup, as \"Resuming\" in the manual says.\n\
          Do not repeat a plain `reset` for a node that is online: its machine would have to be rebuilt.\n\
          A node that had not enrolled at the time of the backup needs `muster reset` before a new machine can enrol.",
         words::timestamp(taken_at)
     ));
     Ok(())
+}
+
+/// For a new backup. `None` if there is neither the variable nor a terminal.
+pub fn passphrase_if_given() -> Result<Option<SecretString>> {
+    (env::var_os(PASSPHRASE).is_some() || io::stdin().is_terminal()).then(|| passphrase(true)).transpose()
 }
 
 fn passphrase(is_new: bool) -> Result<SecretString> {
@@ -125,7 +140,7 @@ fn passphrase(is_new: bool) -> Result<SecretString> {
             bail!(bad_input(format!("there is no terminal to ask on; set {PASSPHRASE}")))
         }
         Err(_) => {
-            let typed = rpassword::prompt_password("Passphrase: ")?;
+            let typed = rpassword::prompt_password("Passphrase of the backup: ")?;
             if is_new && rpassword::prompt_password("Once more: ")? != typed {
                 bail!(bad_input("the two passphrases differ"));
             }

@@ -1,7 +1,7 @@
-//! `muster reset`, `release`, `revoke`, `rotate-host-keys` and `upgrade-agents`.
+//! `muster reset`, `release`, `revoke`, `admit`, `rotate-host-keys` and `upgrade-agents`.
 
 use anyhow::Result;
-use muster_proto::v1::{Exposure, Outcome, ResetRequest, Selection};
+use muster_proto::v1::{AdmitRequest, Exposure, Outcome, ResetRequest, Selection};
 
 use super::{Output, Target, values::NamedNodes};
 use crate::console;
@@ -31,6 +31,11 @@ pub async fn release(target: &Target, sets: Vec<String>, output: Output) -> Resu
 
 pub async fn revoke(target: &Target, nodes: Selection, output: Output) -> Result<()> {
     report(&target.call(async |client| client.revoke(nodes).await).await?, "revoked", output)
+}
+
+pub async fn admit(target: &Target, name: String, key: String, output: Output) -> Result<()> {
+    let request = AdmitRequest { name, key };
+    report(&target.call(async |client| client.admit(request).await).await?, "admitted that machine to", output)
 }
 
 pub async fn rotate_host_keys(target: &Target, nodes: Selection, output: Output) -> Result<()> {

@@ -7,14 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use aws_lc_rs::{
-    rand::SystemRandom,
-    signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair},
-};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use muster_proto::{
-    Channel, Endpoint, KEY_PROOF_BYTES, KEY_PROOF_LABEL,
-    v1::{Invitation, KeyProof, LoginRequest, access_client::AccessClient},
+    Channel, Endpoint,
+    v1::{Invitation, LoginRequest, access_client::AccessClient},
 };
 use prost::Message;
 use serde_json::json;
@@ -25,7 +22,7 @@ use super::{Output, Target};
 use crate::{
     client::credentials::{self, Credentials, save_private},
     console,
-    dial::dial,
+    dial::{dial, prove},
     failure::{bad_input, from_status},
     identity::digest,
 };
@@ -77,7 +74,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let path = credentials::path_for(&controller)?;
     if path.exists() {
         let held = Credentials::load(&path).context("it is left alone")?;
-        if !held.are_of(&invitation.root, &invitation.name) {
+        if !held.are_of(&controller, &invitation.name).await {
             bail!(bad_input(format!(
                 "{} has another operator's key; delete it, or name a new file in MUSTER_CREDENTIALS. The invitation is \
                  not spent",
@@ -88,18 +85,14 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     // On disk before the invitation is spent, so that a lost reply can be asked for again.
     let pending = path.with_added_extension(hex::encode(&digest([invitation.token.as_bytes()])[..4]));
     let key = pending_key(&pending)?;
-    let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &key)
-        .with_context(|| format!("read {}", pending.display()))?;
-    let challenge = stream.get_ref().1.export_keying_material([0; KEY_PROOF_BYTES], KEY_PROOF_LABEL, None)?;
-    let signature = pair.sign(&SystemRandom::new(), &challenge)?.as_ref().into();
-    let proof = Some(KeyProof { public_key: pair.public_key().as_ref().into(), signature });
+    let proof = Some(prove(&stream, &key).with_context(|| format!("read {}", pending.display()))?);
     let Invitation { cluster, name, token, root, .. } = invitation;
     let reply = AccessClient::new(Channel::over(stream).await?).login(LoginRequest { name, token, proof }).await;
     if reply.as_ref().is_err_and(|status| status.code() == tonic::Code::PermissionDenied) {
         let _ = fs::remove_file(&pending);
     }
     let reply = reply.map_err(from_status)?.into_inner();
-    save_private(&path, &serde_json::to_vec_pretty(&Credentials::new(&root, &key, &reply.certificate))?)?;
+    Credentials::new(&root, &key, &reply.certificate).save(&path)?;
     let _ = fs::remove_file(&pending);
 
     let operator = reply.operator.unwrap_or_default();

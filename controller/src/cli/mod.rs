@@ -4,6 +4,7 @@ mod apply;
 mod arguments;
 mod backup;
 mod changes;
+mod confirm;
 mod demo;
 mod deploy;
 mod doctor;
@@ -24,6 +25,7 @@ mod operators;
 mod output;
 mod plan;
 mod role;
+mod rotate;
 mod run;
 mod screen;
 mod secret;
@@ -96,7 +98,8 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Release { names } => changes::release(target, names, output).await,
         Command::Role(command) => role::run(command, output),
         Command::Serve(options) => serve::run(target.local("serve")?, options).await,
-        Command::Deploy(options) => deploy::run(target.local("deploy")?, options).await,
+        Command::Deploy(options) => deploy::run(target.local("deploy")?, options, output).await,
+        Command::Connect(options) => deploy::connect(target, options).await,
         Command::Migrate(options) => migrate::run(target.local("migrate")?, options).await,
         Command::Status(options) => status::run(target, options, output).await,
         Command::Show(options) => show::run(target, options, output).await,
@@ -117,6 +120,8 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Reset(options) => changes::reset(target, options, output).await,
         Command::Revoke(nodes) => changes::revoke(target, nodes.into(), output).await,
         Command::RotateHostKeys(nodes) => changes::rotate_host_keys(target, nodes.into(), output).await,
+        Command::Rotate(options) => rotate::run(target, options, output).await,
+        Command::Admit { name, key } => changes::admit(target, name, key, output).await,
         Command::UpgradeAgents(nodes) => changes::upgrade_agents(target, nodes.into(), output).await,
         Command::Secret(command) => secret::run(target, command, output).await,
         Command::User(command) => user::run(target, command, output).await,

@@ -69,6 +69,8 @@ async fn list(target: &Target, output: Output) -> Result<()> {
         let mut changed = secret.changed_at.clone().unwrap_or_else(|| "not set".into());
         if !secret.exposed_to.is_empty() {
             changed += &format!("; change it, since {} had it and is no longer trusted", secret.exposed_to);
+        } else if secret.in_old_state {
+            changed += "; a copy of the state from before `rotate all` has it";
         }
         [secret.name.clone(), secret.kind.clone(), changed]
     };

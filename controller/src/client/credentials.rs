@@ -9,12 +9,20 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_proto::Endpoint;
+use muster_proto::{
+    Channel, Endpoint,
+    v1::{FollowRootRequest, access_client::AccessClient},
+};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
-use crate::{clock, dial::dial, failure::bad_input, identity::Holder};
+use crate::{
+    clock, console,
+    dial::{dial, prove},
+    failure::{bad_input, from_status},
+    identity::{Holder, is_issuer},
+};
 
 const VERSION: u32 = 1;
 
@@ -70,14 +78,24 @@ impl Credentials {
         }
     }
 
-    pub fn are_of(&self, root: &[u8], operator: &str) -> bool {
-        let holder = BASE64_STANDARD.decode(&self.certificate).ok().and_then(|der| Holder::parse(&der));
-        self.root == BASE64_STANDARD.encode(root)
-            && matches!(holder, Some(Holder::Operator(held)) if held.name.as_str() == operator)
+    pub fn save(&self, path: &Path) -> Result<()> {
+        save_private(path, &serde_json::to_vec_pretty(self)?)
     }
 
-    pub async fn dial(&self, controller: &Endpoint) -> Result<TlsStream<TcpStream>> {
-        let decode = |text| BASE64_STANDARD.decode(text).map_err(|_| bad_input("the credentials are damaged"));
+    fn operator(&self) -> Option<String> {
+        let Holder::Operator(held) = Holder::parse(&decode(&self.certificate).ok()?)? else { return None };
+        Some(held.name.to_string())
+    }
+
+    /// The cluster's root may have been rotated since, so its controller is asked.
+    pub async fn are_of(&self, controller: &Endpoint, operator: &str) -> bool {
+        let Some(root) = decode(&self.root).ok().filter(|_| self.operator().as_deref() == Some(operator)) else {
+            return false;
+        };
+        dial(controller, &root, None).await.is_ok()
+    }
+
+    async fn dial(&self, controller: &Endpoint) -> Result<TlsStream<TcpStream>> {
         let certificate = decode(&self.certificate)?;
         // TLS would only break the connection.
         let parsed = x509_parser::parse_x509_certificate(&certificate);
@@ -86,4 +104,48 @@ impl Credentials {
         }
         dial(controller, &decode(&self.root)?, Some((&certificate, &decode(&self.key)?))).await
     }
+
+    /// Trades these for credentials under the controller's present root, and stores those if it can.
+    async fn follow_root(self, controller: &Endpoint, path: &Path) -> Result<Self> {
+        let (root, key, name) = (decode(&self.root)?, decode(&self.key)?, self.operator().unwrap_or_default());
+        let stream = dial(controller, &root, None).await?;
+        let request = FollowRootRequest { name, proof: Some(prove(&stream, &key)?), stored_root: root };
+        let mut client = AccessClient::new(Channel::over(stream).await?);
+        let reply = client.follow_root(request.clone()).await.map_err(from_status)?.into_inner();
+        let new = Self::new(&reply.root, &key, &reply.certificate);
+        // A link may lead to where the file is kept.
+        match new.save(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())) {
+            Ok(()) => {
+                client
+                    .follow_root(FollowRootRequest { stored_root: reply.root, ..request })
+                    .await
+                    .map_err(from_status)?;
+                console::note(format_args!(
+                    "The cluster has a new root, and {} now trusts only that. Replace any copy of the file.",
+                    path.display()
+                ));
+            }
+            Err(error) => console::note(format_args!(
+                "The cluster has a new root, and your credentials still trust the old: {error:#}"
+            )),
+        }
+        Ok(new)
+    }
+}
+
+fn decode(text: &str) -> Result<Vec<u8>> {
+    BASE64_STANDARD.decode(text).map_err(|_| bad_input("the credentials are damaged"))
+}
+
+/// Connects as the operator, and follows a rotation of the root on the way.
+pub async fn connect(controller: &Endpoint) -> Result<TlsStream<TcpStream>> {
+    let path = path_for(controller)?;
+    let credentials = Credentials::load(&path)?;
+    let (stream, root) = (credentials.dial(controller).await?, decode(&credentials.root)?);
+    let controllers = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    if controllers.is_none_or(|certificate| is_issuer(&root, certificate)) {
+        return Ok(stream);
+    }
+    drop(stream);
+    credentials.follow_root(controller, &path).await?.dial(controller).await
 }

@@ -14,7 +14,6 @@ use muster_proto::{Channel, Endpoint, v1::operator_client::OperatorClient};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tonic::{Request, Response, Status, service::interceptor::InterceptedService};
 
-use self::credentials::Credentials;
 use crate::{
     agents::Agents,
     api::{MAX_OPERATOR_BYTES, SSH_USER_HEADER, Services, USER_HEADER, serve_local_operator},
@@ -108,8 +107,7 @@ impl Target {
 
     async fn open(&self) -> Result<(Box<dyn Io>, Transport)> {
         if let Some(address) = self.address()? {
-            let stream = Credentials::load(&credentials::path_for(&address)?)?.dial(&address).await?;
-            return Ok((Box::new(stream), Transport::Socket));
+            return Ok((Box::new(credentials::connect(&address).await?), Transport::Socket));
         }
         if let Some(url) = &self.controller {
             let (ssh, command) = Ssh::for_url(url, &self.state).await?;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use muster_inventory::HostedDirectory;
-use muster_proto::{DnsName, Secret, spec::HostedServer};
+use muster_proto::{DnsName, Secret, spec::HostedServer, v1::RotationStage};
 
 use crate::{
     core::Core,
@@ -52,7 +52,7 @@ impl Logins {
         }
         drop(db);
         self.heed_failure(asked)?;
-        let password = String::from_utf8(core.keys.open_secret(name, &sealed)?).ok();
+        let password = String::from_utf8(core.keys().open_secret(name, &sealed)?).ok();
         let password = password.filter(|text| !text.contains(char::is_control));
         let password = Secret::new(password.ok_or_else(|| anyhow!("password: {name} is not one line of text"))?);
         match Connection::open(&settings.domain, join, &password, self.favourite.as_ref()).await {
@@ -87,7 +87,16 @@ async fn open_hosted(
     let holders = hosted.servers.iter().filter(|server| stored.holders.contains(&server.node));
     let address =
         |server: &HostedServer| snapshot.known_nodes().address(snapshot.inventory().node(server.node.as_str())?);
-    let servers = holders.filter_map(|server| Some((server.dns_name.clone(), address(server)?))).collect();
-    let password = Secret::new(core.keys.directory_admin_password(domain, &stored.founding)?);
-    Connection::open_hosted(domain, servers, (&core.keys.directory_ca(domain)?, &password), favourite).await
+    let servers: Vec<_> = holders.filter_map(|server| Some((server.dns_name.clone(), address(server)?))).collect();
+    let (keys, serial) = (&snapshot.keys, snapshot.keys.key_serial());
+    let open = async |serial| {
+        let password = Secret::new(keys.directory_admin_password(domain, &stored.founding, serial)?);
+        Connection::open_hosted(domain, servers.clone(), (&keys.directory_ca(domain, serial)?, &password), favourite)
+            .await
+    };
+    match open(serial).await {
+        // The servers may still have the last certificate and password.
+        Err(error) if keys.stage() == RotationStage::Issuing => open(serial - 1).await.map_err(|_| error),
+        opened => opened,
+    }
 }

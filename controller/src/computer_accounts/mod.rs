@@ -83,7 +83,7 @@ impl ComputerAccounts {
         Ok(Computer {
             name: computer_name(node, &inventory.cluster)?,
             fqdn: format!("{node}.{}", inventory.domain),
-            mark: format!("Muster node {node} of {} ({})", inventory.cluster, self.core.keys.fingerprint()),
+            mark: format!("Muster node {node} of {} ({})", inventory.cluster, self.core.keys().fingerprint()),
         })
     }
 }

@@ -44,8 +44,8 @@ fn changes_snapshot(kind: EventKind) -> bool {
     use EventKind::*;
     match kind {
         Apply | Rollout | Reset | Revoke | Forget | Restore | UserReset | UserLock | UserUnlock | Domain
-        | UpgradeAgents | Hold | Unhold | Reboot | Patch | Release => true,
-        Enrol | Claim | Refusal | RotateHostKeys | Run | UserData | SecretRead | SecretSet | SecretRotate
+        | UpgradeAgents | Hold | Unhold | Reboot | Patch | Release | Rotate => true,
+        Enrol | Admit | Claim | Refusal | RotateHostKeys | Run | UserData | SecretRead | SecretSet | SecretRotate
         | UserPassword | Backup | Deploy | Migrate | OperatorAdd | OperatorRemove | Login | Elevate | Denial => false,
     }
 }

@@ -1,28 +1,25 @@
 //! The master key with the cluster's keys, and all that is sealed under them.
 
-use std::{fs, ops::Deref, path::Path};
+use std::{ops::Deref, sync::Arc};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use muster_inventory::user_data::Credentials;
 use muster_proto::{NodeName, Secret, SecretName};
 use ssh_key::PrivateKey;
 
 use crate::{
-    clock::Clock,
-    failure::refusal,
     identity::{ClusterKeys, MasterKey, ssh},
     model::HostKeyRow,
-    state::{DATABASE, MASTER_KEY, stored_url},
-    store::{Reader, Store},
 };
 
 const KEYS_LABEL: &str = "the cluster's keys";
-const BAD_KEY: &str = "the master key is of no use, and `muster doctor` says what to do";
 
+/// As they were at one instant.
 pub struct Keys {
-    pub master: MasterKey,
-    pub deploy_public_key: String,
-    cluster: ClusterKeys,
+    pub master: Arc<MasterKey>,
+    /// While the master key is replaced, a value that was read just now may be sealed under the last or the next.
+    pub(super) other_masters: Vec<Arc<MasterKey>>,
+    pub(super) cluster: Arc<ClusterKeys>,
 }
 
 impl Deref for Keys {
@@ -41,20 +38,22 @@ fn rsa_label(owner: &str) -> String {
     format!("the RSA host key of {owner}")
 }
 
+pub fn seal_cluster_keys(master: &MasterKey, keys: &ClusterKeys) -> Result<Vec<u8>> {
+    master.seal(KEYS_LABEL, &keys.to_bytes())
+}
+
+pub fn open_cluster_keys(master: &MasterKey, sealed: &[u8]) -> Result<ClusterKeys> {
+    ClusterKeys::from_bytes(&master.open(KEYS_LABEL, sealed)?)
+}
+
 impl Keys {
-    /// Also returns them sealed, for the store.
-    pub fn generate(master: MasterKey, cluster: &NodeName) -> Result<(Self, Vec<u8>)> {
-        let sealed = master.seal(KEYS_LABEL, &ClusterKeys::generate(cluster)?.to_bytes())?;
-        Ok((Self::open(master, &sealed)?, sealed))
+    pub fn new(master: Arc<MasterKey>, cluster: Arc<ClusterKeys>) -> Self {
+        Self { master, other_masters: Vec::new(), cluster }
     }
 
-    pub fn open(master: MasterKey, sealed: &[u8]) -> Result<Self> {
-        let cluster = ClusterKeys::from_bytes(&master.open(KEYS_LABEL, sealed)?)?;
-        Ok(Self { master, deploy_public_key: ssh::public_text(&cluster.deploy_key)?, cluster })
-    }
-
-    pub async fn load(master: MasterKey, store: &Reader) -> Result<Self> {
-        Self::open(master, &store.read().await?.cluster().await?.sealed_keys).context(BAD_KEY)
+    fn open(&self, label: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let under_another = |error| self.other_masters.iter().find_map(|key| key.open(label, sealed).ok()).ok_or(error);
+        self.master.open(label, sealed).or_else(under_another)
     }
 
     pub fn seal_secret(&self, name: &SecretName, value: &[u8]) -> Result<Vec<u8>> {
@@ -62,17 +61,21 @@ impl Keys {
     }
 
     pub fn open_secret(&self, name: &SecretName, sealed: &[u8]) -> Result<Vec<u8>> {
-        self.master.open(&secret_label(name), sealed)
+        self.open(&secret_label(name), sealed)
     }
 
     pub fn seal_rsa_key(&self, owner: &str, key: &PrivateKey) -> Result<Vec<u8>> {
         self.master.seal(&rsa_label(owner), &key.to_bytes()?)
     }
 
+    pub fn open_rsa_key(&self, owner: &str, sealed: &[u8]) -> Result<PrivateKey> {
+        Ok(PrivateKey::from_bytes(&self.open(&rsa_label(owner), sealed)?)?)
+    }
+
     pub fn open_host_keys(&self, row: &HostKeyRow, with_rsa: bool) -> Result<Vec<PrivateKey>> {
         let mut keys = self.host_keys(&row.owner, &row.seed)?.to_vec();
         if let Some(sealed) = row.sealed_rsa.as_ref().filter(|_| with_rsa) {
-            keys.push(PrivateKey::from_bytes(&self.master.open(&rsa_label(&row.owner), sealed)?)?);
+            keys.push(self.open_rsa_key(&row.owner, sealed)?);
         }
         Ok(keys)
     }
@@ -85,28 +88,9 @@ impl Keys {
             token: Secret::new(self.token(name, seed)?),
             first_boot_private_key: Secret::new(ssh::private_text(&first_boot)?),
             first_boot_public_key: ssh::public_text(&first_boot)?,
-            deploy_public_key: self.deploy_public_key.clone(),
+            deploy_public_key: self.deploy_public_keys[0].clone(),
         })
     }
-}
-
-pub fn read_master_key(directory: &Path) -> Result<MasterKey> {
-    let path = directory.join(MASTER_KEY);
-    let master_key = fs::read(&path).map_err(Into::into).and_then(|bytes| MasterKey::new(&bytes));
-    master_key.with_context(|| format!("read {}", path.display()))
-}
-
-/// It reads no inventory.
-pub async fn open_files(directory: &Path, clock: &Clock) -> Result<(Store, MasterKey)> {
-    let (master_key, embedded) = (read_master_key(directory).context(BAD_KEY)?, directory.join(DATABASE));
-    let store = match stored_url(directory)? {
-        None => Store::open(&embedded, clock).await?,
-        Some(url) if embedded.exists() => {
-            bail!(refusal(format!("the cluster is moving to {url}; finish with `muster migrate --database URL`")))
-        }
-        Some(url) => Store::connect(&url, clock).await?,
-    };
-    Ok((store, master_key))
 }
 
 #[cfg(test)]
@@ -122,7 +106,7 @@ mod tests {
                 "{{version: 1, cluster: {cluster}, controller: {{addresses: [10.0.0.4]}}, nodes: {{n1: {{}}}}}}"
             );
             let (inventory, name) = (Source::new("f".into(), text, Default::default()).check()?, "n1".parse()?);
-            let (keys, _) = Keys::generate(MasterKey::new(&[7; MasterKey::BYTES])?, &inventory.cluster)?;
+            let keys = Keys::new(MasterKey::generate()?.into(), ClusterKeys::generate(&inventory.cluster)?.into());
             let real = render(&inventory, &name, &keys.credentials(&name, b"seed")?)?.len();
             let measured = render(&inventory, &name, &Credentials::stand_in(&inventory.cluster))?.len();
             assert!((real..real + 100).contains(&measured), "{measured} for {real}");

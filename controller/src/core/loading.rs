@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use muster_inventory::{Inventory, Source};
 use muster_proto::NodeName;
 
-use super::keys::Keys;
+use super::master_keys::MasterKeys;
 use crate::{
     model::{NodeRow, ReadInventory, RolloutKind, RolloutRow, Snapshot, StoredState, selection::fold},
     store::{Db, Reader},
@@ -36,9 +36,13 @@ pub async fn prove_loadable(store: &Reader) -> Result<()> {
     Ok(())
 }
 
-pub async fn load(store: &Reader, keys: &Keys, before: Option<&Snapshot>) -> Result<Snapshot> {
+pub async fn load(store: &Reader, masters: &MasterKeys, before: Option<&Snapshot>) -> Result<Snapshot> {
     let mut db = store.read().await?;
     let stored = stored_state(&mut db).await?;
+    let keys = match before.filter(|before| before.sealed_keys == stored.cluster.sealed_keys) {
+        Some(before) => before.keys.clone(),
+        None => masters.open(&stored.cluster.sealed_keys)?.into(),
+    };
     let cluster = &stored.cluster.name;
     let current = inventory_of(&mut db, cluster, stored.cluster.generation, before).await?;
     let mut earlier = Vec::new();
@@ -46,7 +50,7 @@ pub async fn load(store: &Reader, keys: &Keys, before: Option<&Snapshot>) -> Res
         earlier.push((generation, inventory_of(&mut db, cluster, generation, before).await?));
     }
     drop(db);
-    Ok(heavy(|| Snapshot::new(stored, current, earlier, &keys.deploy_public_key, before)))
+    Ok(heavy(|| Snapshot::new(stored, current, earlier, &keys, before)))
 }
 
 async fn inventory_of(

@@ -3,8 +3,10 @@
 mod commands;
 mod effects;
 pub mod exports;
+pub mod handover;
 mod keys;
 mod loading;
+mod master_keys;
 pub mod observations;
 pub mod peers;
 pub mod presence;
@@ -19,8 +21,9 @@ use std::{ops::Deref, path::Path, sync::Arc};
 
 use anyhow::{Result, bail};
 pub use effects::{apply_heard, catch_up_on_missed_effects, load_reports};
-pub use keys::{Keys, open_files, read_master_key};
+pub use keys::{Keys, open_cluster_keys, seal_cluster_keys};
 pub use loading::prove_loadable;
+pub use master_keys::{MasterKeys, WrongMasterKey, open_files};
 use muster_inventory::Inventory;
 use tokio::sync::Mutex;
 pub use view::{Host, View};
@@ -29,6 +32,7 @@ use self::strangers::Strangers;
 use crate::{
     audit::AuditEvent,
     clock::Clock,
+    identity::ClusterKeys,
     model::{ReadInventory, Snapshot},
     state::start_command,
     store::{AdvisoryLock, Store, Transaction, Work, Writer},
@@ -58,7 +62,7 @@ impl Core {
     }
 
     pub async fn open_as(directory: &Path, host: Host, clock: Clock) -> Result<Arc<Self>> {
-        let (store, master_key) = open_files(directory, &clock).await?;
+        let (store, masters) = open_files(directory, &clock).await?;
         // With no daemon it would hear no news, and take every node for offline.
         if let Some(url) = store.reader.url().filter(|_| host == Host::Command)
             && store.reader.member_count().await? > 0
@@ -66,28 +70,32 @@ impl Core {
             let start = start_command(directory);
             bail!("other controllers serve {url}, and none runs here; run `{start}`, or use --controller");
         }
-        let keys = Keys::load(master_key, &store.reader).await?;
-        let snapshot = loading::load(&store.reader, &keys, None).await?;
-        Self::new(directory, store, keys, snapshot, host, clock)
+        let snapshot = loading::load(&store.reader, &masters, None).await?;
+        Ok(Self::new(directory, store, masters, snapshot, host, clock))
     }
 
     /// For a store that has its keys, and no generation yet.
-    pub fn before_first_apply(directory: &Path, store: Store, keys: Keys, inventory: Inventory) -> Result<Arc<Self>> {
+    pub fn before_first_apply(
+        directory: &Path,
+        (store, masters): (Store, MasterKeys),
+        keys: ClusterKeys,
+        inventory: Inventory,
+    ) -> Arc<Self> {
         let read = ReadInventory { inventory, unreadable: None };
-        let snapshot = Snapshot::of_generation(0, read, Default::default(), &keys.deploy_public_key);
-        Self::new(directory, store, keys, snapshot, Host::Command, Clock::default())
+        let snapshot = Snapshot::of_generation(0, read, Default::default(), &keys.into());
+        Self::new(directory, store, masters, snapshot, Host::Command, Clock::default())
     }
 
     fn new(
         directory: &Path,
         store: Store,
-        keys: Keys,
+        masters: MasterKeys,
         snapshot: Snapshot,
         host: Host,
         clock: Clock,
-    ) -> Result<Arc<Self>> {
-        let view = View::new(directory, store.reader, keys, snapshot, host, clock)?.into();
-        Ok(Arc::new(Self { view, writer: store.writer, changing: Mutex::default(), strangers: Strangers::default() }))
+    ) -> Arc<Self> {
+        let view = View::new(directory, store.reader, masters, snapshot, host, clock).into();
+        Arc::new(Self { view, writer: store.writer, changing: Mutex::default(), strangers: Strangers::default() })
     }
 
     /// The one way to change the cluster. It returns once `work` is on disk, and this controller's memory agrees.
@@ -147,7 +155,7 @@ impl Core {
     }
 
     pub async fn close(&self) {
-        self.key_file.repair(&self.keys.master);
+        self.masters.repair();
         self.writer.stop().await;
         self.store.close();
     }

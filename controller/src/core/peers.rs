@@ -32,9 +32,10 @@ pub enum Contact {
     CutOff,
 }
 
-#[derive(Default)]
 pub struct Peers {
     is_shared: bool,
+    /// A new master key is encrypted to it.
+    pub identity: age::pq::Identity,
     pub contact: watch::Sender<Contact>,
     pub outbox: Mutex<Vec<Item>>,
     pub has_news: Notify,
@@ -47,7 +48,9 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(is_shared: bool) -> Self {
-        Self { is_shared, ..Self::default() }
+        let (contact, outbox, has_news, agents, questions_asked, open_questions) = Default::default();
+        let identity = age::pq::Identity::generate();
+        Self { is_shared, identity, contact, outbox, has_news, agents, questions_asked, open_questions }
     }
 
     pub fn is_cut_off(&self) -> bool {
@@ -72,10 +75,15 @@ impl Peers {
     }
 
     /// Asks the controller that has a node's stream for its log, or else whether it answers.
-    pub async fn ask(&self, to: u32, name: &NodeName, wants_log: bool, patience: Duration) -> Answer {
+    pub async fn ask_about(&self, to: u32, name: &NodeName, wants_log: bool, patience: Duration) -> Answer {
+        self.ask(Question { to, name: name.to_string(), wants_log, ..Question::default() }, patience).await
+    }
+
+    /// The answer is empty if none came.
+    pub async fn ask(&self, question: Question, patience: Duration) -> Answer {
         let (id, (asker, answer)) = (self.questions_asked.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        lock(&self.open_questions).insert(id, (to, asker));
-        self.tell(Item::Question(Question { to, id, name: name.to_string(), wants_log }));
+        lock(&self.open_questions).insert(id, (question.to, asker));
+        self.tell(Item::Question(Question { id, ..question }));
         let answer = timeout(patience + SLACK, answer).await;
         lock(&self.open_questions).remove(&id);
         answer.ok().and_then(Result::ok).unwrap_or_default()

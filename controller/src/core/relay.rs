@@ -59,11 +59,11 @@ fn relay(view: &View, to: u32, relay: Relay) {
 }
 
 pub fn seal(view: &View, to: u32, relay: &Relay) -> Result<Vec<u8>> {
-    view.keys.master.seal(&label(view.store.controller, to), &relay.encode_to_vec())
+    view.masters.current().seal(&label(view.store.controller, to), &relay.encode_to_vec())
 }
 
 pub fn hear(view: &View, from: u32, sealed: &[u8]) -> Result<()> {
-    let bytes = view.keys.master.open(&label(from, view.store.controller), sealed)?;
+    let bytes = view.masters.current().open(&label(from, view.store.controller), sealed)?;
     let Relay { sequence, names, request, result } = Relay::decode(&*bytes)?;
     {
         let mut last_heard = lock(&view.commands.last_heard);

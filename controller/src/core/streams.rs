@@ -20,7 +20,7 @@ async fn answers(view: &View, name: &NodeName) -> bool {
 
 /// That controller ends a stream that does not answer.
 pub async fn answers_at(view: &View, host: u32, name: &NodeName) -> bool {
-    Box::pin(view.peers.ask(host, name, false, PROBE_TIMEOUT)).await.has_answered
+    Box::pin(view.peers.ask_about(host, name, false, PROBE_TIMEOUT)).await.has_answered
 }
 
 /// A machine that loses its power or freezes leaves its stream open for most of a minute. An answer also shows that all
@@ -41,6 +41,6 @@ pub async fn silent_among(view: &Arc<View>, names: Vec<NodeName>, patience: Dura
 pub async fn fetch_log(view: &View, name: &NodeName) -> Option<Log> {
     match view.presence.live(name) {
         Some(live) => live.fetch_log().await,
-        None => view.peers.ask(view.presence.host_elsewhere(name, None)?, name, true, LOG_TIMEOUT).await.log,
+        None => view.peers.ask_about(view.presence.host_elsewhere(name, None)?, name, true, LOG_TIMEOUT).await.log,
     }
 }

@@ -15,14 +15,15 @@ use muster_inventory::Inventory;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
-    commands::Commands, exports::Exports, keys::Keys, loading, peers::Peers, presence::Presence, unstored::Unstored,
+    commands::Commands, exports::Exports, keys::Keys, loading, master_keys::MasterKeys, peers::Peers,
+    presence::Presence, unstored::Unstored,
 };
 use crate::{
     clock::Clock,
     failure::refusal,
     model::{Move, Snapshot},
     rules::upgrades::AgentUpgrades,
-    state::{KeyFile, start_command},
+    state::start_command,
     store::{Db, Reader},
     words,
 };
@@ -42,8 +43,7 @@ pub enum Host {
 pub struct View {
     pub directory: PathBuf,
     pub store: Reader,
-    pub keys: Keys,
-    pub key_file: KeyFile,
+    pub masters: MasterKeys,
     pub clock: Clock,
     pub presence: Presence,
     pub peers: Peers,
@@ -80,15 +80,14 @@ impl View {
     pub(super) fn new(
         directory: &Path,
         store: Reader,
-        keys: Keys,
+        masters: MasterKeys,
         snapshot: Snapshot,
         host: Host,
         clock: Clock,
-    ) -> Result<Self> {
+    ) -> Self {
         let grace = if let Host::Daemon { grace } = host { grace } else { Duration::ZERO };
-        Ok(Self {
+        Self {
             directory: directory.to_owned(),
-            key_file: KeyFile::in_directory(directory)?,
             presence: Presence::new(grace, store.is_shared(), clock.clone()),
             peers: Peers::new(store.is_shared()),
             commands: Commands::default(),
@@ -102,10 +101,10 @@ impl View {
             commits_due: AtomicU64::default(),
             commits_loaded: Default::default(),
             store,
-            keys,
+            masters,
             host,
             clock,
-        })
+        }
     }
 
     pub async fn read(&self) -> Result<Db> {
@@ -114,6 +113,10 @@ impl View {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.borrow().clone()
+    }
+
+    pub fn keys(&self) -> Keys {
+        self.masters.with(self.snapshot().keys.clone())
     }
 
     pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
@@ -145,10 +148,10 @@ impl View {
             return Ok(());
         }
         let (due, old) = (self.commits_due.load(Ordering::SeqCst), self.snapshot());
-        let new = Arc::new(loading::load(&self.store, &self.keys, Some(&old)).await?);
+        let new = Arc::new(loading::load(&self.store, &self.masters, Some(&old)).await?);
         self.snapshot.send_replace(new.clone());
         *loaded = due;
-        if (new.progress(), new.paused) != (old.progress(), old.paused)
+        if (new.progress(), new.paused, &new.sealed_keys) != (old.progress(), old.paused, &old.sealed_keys)
             || new.known_nodes().revoked != old.known_nodes().revoked
             || new.known_nodes().directory.founding != old.known_nodes().directory.founding
         {
@@ -171,7 +174,8 @@ impl View {
         let (row, revoked) = (db.cluster().await?, db.revoked_count().await?);
         drop(db);
         let known = (snapshot.generation, snapshot.paused, snapshot.known_nodes().revoked.len() as u64);
-        if (row.generation, row.paused, revoked) == known { Ok(()) } else { self.reload().await }
+        let is_current = (row.generation, row.paused, revoked) == known && row.sealed_keys == snapshot.sealed_keys;
+        if is_current { Ok(()) } else { self.reload().await }
     }
 
     pub fn is_daemon(&self) -> bool {

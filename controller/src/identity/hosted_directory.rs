@@ -1,4 +1,6 @@
 //! A hosted directory's passwords and certificates. All derive from the cluster key, so a backup has them.
+//!
+//! A serial chooses among the cluster keys that rotations have left.
 
 use anyhow::{Context, Result};
 use aws_lc_rs::signature::Ed25519KeyPair;
@@ -23,7 +25,7 @@ pub struct ServerCertificate {
 impl ClusterKeys {
     /// Such as `bcdf2-ghjk3-mnpq4`, which is 60 bits. It spells no word, and meets Active Directory's rule on complexity.
     pub fn first_password(&self, user: &LocalName, serial: i64) -> Result<String> {
-        let bytes = self.derive("first password", user.as_str(), &serial.to_be_bytes())?;
+        let bytes = self.derive_at(serial, "first password", user.as_str(), &serial.to_be_bytes())?;
         let mut number = u128::from_be_bytes(bytes.as_chunks().0[0]);
         let mut pick = |choices: &[u8]| {
             let choice = choices[(number % choices.len() as u128) as usize];
@@ -36,17 +38,18 @@ impl ClusterKeys {
     }
 
     /// A domain that is made anew has another, which a lost server does not know.
-    pub fn directory_admin_password(&self, domain: &DnsName, founding: &str) -> Result<String> {
-        Ok(format!("Aa1-{}", hex::encode(self.derive("directory admin", domain.as_str(), founding.as_bytes())?)))
+    pub fn directory_admin_password(&self, domain: &DnsName, founding: &str, serial: i64) -> Result<String> {
+        let bytes = self.derive_at(serial, "directory admin", domain.as_str(), founding.as_bytes())?;
+        Ok(format!("Aa1-{}", hex::encode(bytes)))
     }
 
     pub fn directory_identity(&self, domain: &DnsName) -> Result<[u8; 32]> {
-        self.derive("directory identity", domain.as_str(), &[])
+        self.derive_at(0, "directory identity", domain.as_str(), &[])
     }
 
     /// Apart from the cluster's root, so that no server's certificate can pass for the controller's.
-    fn directory_authority(&self, domain: &DnsName) -> Result<(String, Issuer<'static, KeyPair>)> {
-        let seed = self.derive("directory ca", domain.as_str(), &[])?;
+    fn directory_authority(&self, domain: &DnsName, serial: i64) -> Result<(String, Issuer<'static, KeyPair>)> {
+        let seed = self.derive_at(serial, "directory ca", domain.as_str(), &[])?;
         let key = Ed25519KeyPair::from_seed_unchecked(&seed).ok().and_then(|key| key.to_pkcs8v1().ok());
         let key = KeyPair::try_from(key.context("derive the directory's CA")?.as_ref())?;
         let mut params = params("Muster directory CA", ALWAYS, NEVER)?;
@@ -57,8 +60,8 @@ impl ClusterKeys {
     }
 
     /// In PEM.
-    pub fn directory_ca(&self, domain: &DnsName) -> Result<String> {
-        Ok(self.directory_authority(domain)?.0)
+    pub fn directory_ca(&self, domain: &DnsName, serial: i64) -> Result<String> {
+        Ok(self.directory_authority(domain, serial)?.0)
     }
 
     pub fn certify_directory_server(&self, domain: &DnsName, server: &DnsName) -> Result<ServerCertificate> {
@@ -68,7 +71,7 @@ impl ClusterKeys {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let certificate = params.signed_by(&key, &self.directory_authority(domain)?.1)?.pem();
+        let certificate = params.signed_by(&key, &self.directory_authority(domain, self.key_serial())?.1)?.pem();
         Ok(ServerCertificate { certificate, private_key: key.serialize_pem() })
     }
 }
@@ -88,12 +91,12 @@ mod tests {
         let first = password(&keys, "ann", 0);
         assert!(first.split('-').map(str::len).eq([5; 3]) && first.ends_with(char::is_numeric), "{first}");
         assert_eq!(
-            (&first, keys.directory_ca(&domain)?),
-            (&password(&restored, "ann", 0), restored.directory_ca(&domain)?)
+            (&first, keys.directory_ca(&domain, 0)?),
+            (&password(&restored, "ann", 0), restored.directory_ca(&domain, 0)?)
         );
         let all = [first, password(&keys, "ann", 1), password(&keys, "bo", 0), password(&other, "ann", 0)];
         assert_eq!(BTreeSet::from(all).len(), 4);
-        assert_ne!(keys.directory_admin_password(&domain, "a")?, keys.directory_admin_password(&domain, "b")?);
+        assert_ne!(keys.directory_admin_password(&domain, "a", 0)?, keys.directory_admin_password(&domain, "b", 0)?);
         Ok(())
     }
 }

@@ -6,22 +6,20 @@ mod hosted_directory;
 mod node_key;
 pub mod operators;
 mod root;
+mod rotation;
 mod sealing;
 pub mod ssh;
+mod stored_keys;
 
 pub use cluster_keys::ClusterKeys;
 pub use muster_proto::digest;
 pub use node_key::NodeKey;
-pub use root::{Holder, NodeCertificate, OperatorCertificate, Root};
+pub use root::{Holder, NodeCertificate, OperatorCertificate, Root, is_issuer};
+pub use rotation::{Progress, Scope};
 pub use sealing::MasterKey;
 
 pub fn random_bytes(length: usize) -> anyhow::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     getrandom::fill(&mut bytes)?;
     Ok(bytes)
-}
-
-/// The stored value from which a token or a host key derives. It is useless without the cluster key.
-pub fn new_seed() -> anyhow::Result<Vec<u8>> {
-    random_bytes(16)
 }

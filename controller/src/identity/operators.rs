@@ -93,6 +93,8 @@ pub struct Operator {
     pub elevation: Option<(Role, i64)>,
     /// For a launcher.
     pub pool: Option<NodeName>,
+    /// Their credentials, or their invitation, trust a root that has been replaced.
+    pub has_old_root: bool,
 }
 
 impl Operator {
@@ -163,9 +165,19 @@ mod tests {
     use super::*;
 
     fn invited(may_elevate_to: Option<Role>) -> Operator {
-        let (token_digest, key, elevation, pool) = Default::default();
+        let (token_digest, key, elevation, pool, has_old_root) = Default::default();
         let name = "Ada".parse().unwrap();
-        Operator { name, role: Role::Reader, may_elevate_to, token_digest, key, expires_at: 100, elevation, pool }
+        Operator {
+            name,
+            role: Role::Reader,
+            may_elevate_to,
+            token_digest,
+            key,
+            expires_at: 100,
+            elevation,
+            pool,
+            has_old_root,
+        }
     }
 
     #[test]

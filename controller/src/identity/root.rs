@@ -54,11 +54,16 @@ pub struct NodeCertificate {
 impl Root {
     pub fn generate(cluster: &NodeName) -> Result<Self> {
         let key = new_key()?;
-        let mut params = params(cluster.as_str(), ALWAYS, NEVER)?;
-        params.distinguished_name.push(DnType::OrganizationName, "Muster");
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let params = authority_params(cluster, BasicConstraints::Constrained(0))?;
         Self::load(key.serialized_der(), params.self_signed(&key)?.der().to_vec())
+    }
+
+    /// A certificate for the root that replaces this one. A root allows no CA beneath it, but RFC 5280 does not count
+    /// one that has its own name.
+    pub(super) fn vouch_for(&self, next: &Self, cluster: &NodeName) -> Result<Vec<u8>> {
+        let mut params = authority_params(cluster, BasicConstraints::Unconstrained)?;
+        params.use_authority_key_identifier_extension = true;
+        Ok(params.signed_by(next.issuer.key(), &self.issuer)?.der().to_vec())
     }
 
     pub fn load(key: &[u8], certificate: Vec<u8>) -> Result<Self> {
@@ -113,6 +118,23 @@ impl Root {
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(key, &self.issuer)?.der().clone())
     }
+}
+
+fn authority_params(cluster: &NodeName, constraints: BasicConstraints) -> Result<CertificateParams> {
+    let mut params = params(cluster.as_str(), ALWAYS, NEVER)?;
+    params.distinguished_name.push(DnType::OrganizationName, "Muster");
+    params.is_ca = IsCa::Ca(constraints);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
+}
+
+/// Whether the root itself has signed the certificate. Both are in DER.
+pub fn is_issuer(root: &[u8], certificate: &[u8]) -> bool {
+    let (Ok((_, root)), Ok((_, certificate))) = (parse_x509_certificate(root), parse_x509_certificate(certificate))
+    else {
+        return false;
+    };
+    certificate.verify_signature(Some(root.public_key())).is_ok()
 }
 
 /// The library's default curve is another, and FIPS images are known to verify this one.

@@ -17,6 +17,15 @@ impl MasterKey {
             .map_err(|_| anyhow!("it is not {} bytes long", Self::BYTES))
     }
 
+    pub fn generate() -> Result<Self> {
+        Self::new(&super::random_bytes(Self::BYTES)?)
+    }
+
+    /// Tells keys apart, and gives none away.
+    pub fn sha256(&self) -> String {
+        crate::words::sha256(&self.bytes)
+    }
+
     /// For a backup, and for writing the key's file again.
     pub fn expose(&self) -> &[u8] {
         &self.bytes

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use crate::{
-    audit::AuditEvent,
-    core::{Core, Keys},
+    audit::{AuditEvent, EventKind},
+    core::{Core, open_cluster_keys},
     failure::{bad_input, refusal},
     identity::MasterKey,
     state::{DATABASE, MASTER_KEY, SNAPSHOT, archive::Head, write_private},
-    store::Outline,
+    store::{AdvisoryLock, Outline},
     threads::heavy,
     words,
 };
@@ -23,11 +23,21 @@ use crate::{
 /// The whole state at one instant, as an archive that holds its key in the clear. That is the key in memory, which is
 /// known to open the database.
 pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<impl Read + Send + use<>> {
-    core.key_file.repair(&core.keys.master);
-    core.record(event).await?;
+    core.masters.repair();
     let core = core.clone();
     let task = async move {
-        let _alone = core.between_changes().await;
+        // No controller may replace the master key between the copy and the reading of that key.
+        let _alone = (core.between_changes().await, core.store.lock(AdvisoryLock::Change).await?);
+        core.catch_up().await?;
+        let record = core.commit(move |db| {
+            Box::pin(async move {
+                if event.kind == EventKind::Backup {
+                    db.note_backup().await?;
+                }
+                db.record(&event).await
+            })
+        });
+        record.await?;
         let (copy, taken_at) = (core.directory.join(SNAPSHOT), core.clock.now());
         let _ = fs::remove_file(&copy);
         write_private(&copy, &[])?;
@@ -36,7 +46,7 @@ pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<impl Read + 
         heavy(|| {
             let database = copied.and_then(|()| Ok(File::open(&copy)?));
             fs::remove_file(&copy)?;
-            Head { master_key: core.keys.master.expose().to_vec(), taken_at }.pack(database?)
+            Head { master_key: core.masters.current().expose().to_vec(), taken_at }.pack(database?)
         })
     };
     tokio::spawn(task).await?.context("copy the state")
@@ -46,7 +56,7 @@ pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<impl Read + 
 pub struct CheckedArchive {
     outline: Outline,
     /// Unlike the name, no other cluster has it.
-    root_certificate: Vec<u8>,
+    fingerprint: String,
     head: Head,
     /// Holds the database.
     scratch: TempDir,
@@ -60,8 +70,8 @@ impl CheckedArchive {
         let head = heavy(|| Head::unpack(archive, &copy))?;
         let outline = Outline::read(&copy).await.context("read its database")?;
         let master_key = MasterKey::new(&head.master_key).with_context(|| format!("read its {MASTER_KEY}"))?;
-        let keys = Keys::open(master_key, &outline.sealed_keys)?;
-        Ok(Self { outline, root_certificate: keys.root.certificate().to_vec(), head, scratch })
+        let keys = open_cluster_keys(&master_key, &outline.sealed_keys)?;
+        Ok(Self { outline, fingerprint: keys.fingerprint(), head, scratch })
     }
 
     pub fn pack(&self) -> Result<impl Read> {
@@ -76,7 +86,7 @@ impl CheckedArchive {
     /// Fails unless this is a later state of the cluster that `earlier` holds.
     pub fn require_successor_of(&self, earlier: &Self, file: &str) -> Result<()> {
         let (ours, theirs) = (&self.outline, &earlier.outline);
-        if self.root_certificate != earlier.root_certificate {
+        if self.fingerprint != earlier.fingerprint {
             let which = if ours.name == theirs.name { "also called" } else { "called" };
             bail!(bad_input(format!(
                 "{file} is a backup of another cluster, {which} {}; choose another name",

@@ -13,21 +13,21 @@ use crate::{
     audit::{Actor, EventKind},
     changes::apply::apply,
     clock::Clock,
-    core::{Core, Keys, open_files, prove_loadable},
+    core::{Core, open_files, prove_loadable, seal_cluster_keys},
     failure::bad_input,
-    identity::{MasterKey, random_bytes},
+    identity::{ClusterKeys, MasterKey},
     model::ClusterRow,
     state::{DATABASE, MASTER_KEY, archive::Head, write_private},
     words,
 };
 
 pub async fn create(directory: &Path, inventory: Inventory, first: ApplyRequest) -> Result<ApplyReply> {
-    write_private(&directory.join(MASTER_KEY), &random_bytes(MasterKey::BYTES)?)?;
+    write_private(&directory.join(MASTER_KEY), MasterKey::generate()?.expose())?;
     write_private(&directory.join(DATABASE), &[])?;
-    let (store, master_key) = open_files(directory, &Clock::default()).await?;
-    let name = inventory.cluster.clone();
-    let (keys, sealed) = Keys::generate(master_key, &name)?;
-    let core = Core::before_first_apply(directory, store, keys, inventory)?;
+    let (files, name) = (open_files(directory, &Clock::default()).await?, inventory.cluster.clone());
+    let keys = ClusterKeys::generate(&name)?;
+    let sealed = seal_cluster_keys(&files.1.current(), &keys)?;
+    let core = Core::before_first_apply(directory, files, keys, inventory);
     core.commit(move |db| Box::pin(async move { db.create_cluster(&name, &sealed).await })).await?;
     let reply = apply(&core, Actor::here(), first).await?;
     core.store.checkpoint().await?;
@@ -41,8 +41,8 @@ pub async fn receive(directory: &Path, archive: impl Read, is_backup: bool) -> R
     let Head { master_key, taken_at } = Head::unpack(archive, &directory.join(DATABASE))
         .map_err(|error| if is_the_systems(&error) { error } else { bad_input(format!("{error:#}")) })?;
     write_private(&directory.join(MASTER_KEY), &master_key)?;
-    let (store, master_key) = open_files(directory, &Clock::default()).await?;
-    Keys::load(master_key, &store.reader).await?;
+    let (store, masters) = open_files(directory, &Clock::default()).await?;
+    masters.open_store(&store.reader).await?;
     prove_loadable(&store.reader).await?;
     // Nothing has this store in memory, so its effects need no applying.
     let write = store.writer.write(

@@ -7,11 +7,13 @@ use anyhow::{Context, Result, bail};
 use crate::{
     audit::{Actor, EventKind},
     clock::Clock,
-    core::{Keys, read_master_key},
+    core::MasterKeys,
     failure::{bad_input, refusal},
     state::{DATABASE, FORMER_DATABASE, MASTER_KEY, store_url, stored_url},
     store::{DatabaseUrl, Destination, Store},
 };
+
+const COPY_KEY: &str = "copy it from another controller's state";
 
 /// The URL is stored first, which freezes the embedded copy, and that copy is set aside last. So the two are never
 /// both in use, and a move that was cut short can be run again.
@@ -29,9 +31,9 @@ pub async fn migrate(directory: &Path, url: &DatabaseUrl) -> Result<()> {
     if former.symlink_metadata().is_ok() {
         bail!(refusal(format!("{} is left from an earlier move; move it elsewhere first", former.display())));
     }
-    let (master_key, store) = (read_master_key(directory)?, Store::open(&embedded, &Clock::default()).await?);
+    let (masters, store) = (MasterKeys::read(directory)?, Store::open(&embedded, &Clock::default()).await?);
     let ours = store.reader.read().await?.cluster().await?;
-    Keys::open(master_key, &ours.sealed_keys)?;
+    masters.open(&ours.sealed_keys)?;
     if let Some(moved) = ours.moved {
         bail!(refusal(format!("the controller has moved to {}; run this there", moved.node)));
     }
@@ -60,16 +62,16 @@ pub async fn attach(directory: &Path, url: &DatabaseUrl) -> Result<()> {
         bail!(bad_input(format!("the cluster is still in {shown}; `muster migrate --database URL` moves it")));
     }
     let Ok(key_file) = fs::metadata(directory.join(MASTER_KEY)) else {
-        bail!(bad_input(format!("{shown} has no {MASTER_KEY}; copy it from another controller's state")));
+        bail!(bad_input(format!("{shown} has no {MASTER_KEY}; {COPY_KEY}")));
     };
     if key_file.mode() & 0o007 != 0 {
         bail!(bad_input(format!("every user may read the {MASTER_KEY} in {shown}; give it mode 600")));
     }
-    let (master_key, store) = (read_master_key(directory)?, Store::connect(url, &Clock::default()).await?);
+    let (masters, store) = (MasterKeys::read(directory)?, Store::connect(url, &Clock::default()).await?);
     let sealed = store.reader.read().await?.cluster().await?.sealed_keys;
     store.close().await;
-    if Keys::open(master_key, &sealed).is_err() {
-        bail!(bad_input(format!("the {MASTER_KEY} in {shown} is not that of the cluster in {url}")));
+    if masters.open(&sealed).is_err() {
+        bail!(bad_input(format!("the {MASTER_KEY} in {shown} is not that of the cluster in {url}; {COPY_KEY}")));
     }
     store_url(directory, url)
 }

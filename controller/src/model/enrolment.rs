@@ -43,6 +43,8 @@ pub enum Denial {
     Expired,
     #[error("the token is dead since the controller was restored from a backup")]
     Dead,
+    #[error("the token is from before `muster rotate all`, and works only for a machine that an operator admits")]
+    Retired,
     #[error("the machine's key belongs to another node")]
     KeyInUse,
     #[error("the controller is paused after a restore, and gives out no names until `muster apply`")]

@@ -45,7 +45,7 @@ impl DirectoryRow {
     }
 
     /// The inventory's accounts, as the servers are to have them.
-    pub fn known(&self, inventory: &Inventory) -> KnownDirectory {
+    pub fn known(&self, inventory: &Inventory, key_serial: i64) -> KnownDirectory {
         let Some((_, hosted)) = inventory.hosted_directory() else { return KnownDirectory::default() };
         let groups = hosted.groups.iter().filter_map(|(name, group)| {
             Some((name.clone(), HostedGroup { gid: self.accounts.get(name)?.id, is_pinned: group.gid.is_some() }))
@@ -69,6 +69,6 @@ impl DirectoryRow {
             Some((name.clone(), user))
         });
         let (groups, users) = (Shared::new(groups.collect()), Shared::new(users.collect()));
-        KnownDirectory { founding: self.founding.clone(), serial: self.serial, groups, users }
+        KnownDirectory { founding: self.founding.clone(), serial: self.serial, key_serial, groups, users }
     }
 }

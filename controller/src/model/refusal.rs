@@ -10,11 +10,12 @@ pub struct RefusalRow {
     pub refused_at: i64,
 }
 
-/// Diagnosis tells the first two apart. The rest are only shown.
+/// Diagnosis tells all but the last apart.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reason {
     TokenSpent,
     AddressNotAllowed,
+    TokenRetired,
     Other(String),
 }
 
@@ -23,6 +24,7 @@ impl From<&Denial> for Reason {
         match denial {
             Denial::Spent => Self::TokenSpent,
             Denial::Address => Self::AddressNotAllowed,
+            Denial::Retired => Self::TokenRetired,
             other => Self::Other(other.to_string()),
         }
     }
@@ -33,6 +35,7 @@ impl fmt::Display for Reason {
         match self {
             Self::TokenSpent => Denial::Spent.fmt(f),
             Self::AddressNotAllowed => Denial::Address.fmt(f),
+            Self::TokenRetired => Denial::Retired.fmt(f),
             Self::Other(text) => text.fmt(f),
         }
     }

@@ -59,6 +59,9 @@ pub struct NodeRow {
     pub family: Option<Family>,
     pub revision: u64,
     pub claimed_at: Option<i64>,
+    /// Those of the rotations that its machine has followed.
+    pub root_mark: u32,
+    pub key_mark: u32,
 }
 
 impl NodeRow {
@@ -77,6 +80,8 @@ impl NodeRow {
             family: None,
             revision: 0,
             claimed_at: None,
+            root_mark: 0,
+            key_mark: 0,
         }
     }
 

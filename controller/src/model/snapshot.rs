@@ -17,6 +17,7 @@ use muster_proto::{
 use prost::Message;
 
 use super::{ClusterRow, DirectoryRow, HoldRow, Move, Phase, RolloutKind, RolloutRow, selection::fold};
+use crate::identity::ClusterKeys;
 
 /// Every update carries it.
 const LONGEST_STAMPED_SET: usize = 2000;
@@ -61,7 +62,9 @@ pub struct Snapshot {
     pub maintenance: Option<RolloutRow>,
     pub agent_upgrade: Option<RolloutRow>,
     pub holds: HashMap<NodeName, HoldRow>,
-    deploy_key: String,
+    pub keys: Arc<ClusterKeys>,
+    /// Spares the next snapshot from opening them again.
+    pub sealed_keys: Vec<u8>,
     /// The generations that nodes keep until their waves.
     earlier: BTreeMap<u64, Self>,
 }
@@ -72,7 +75,7 @@ impl Snapshot {
         stored: StoredState,
         current: ReadInventory,
         earlier: Vec<(u64, ReadInventory)>,
-        deploy_key: &str,
+        keys: &Arc<ClusterKeys>,
         before: Option<&Self>,
     ) -> Self {
         let StoredState { cluster, rollout, maintenance, agent_upgrade, holds, mut known_nodes, directory, stamp } =
@@ -80,22 +83,23 @@ impl Snapshot {
         // The servers share one database, so its accounts cannot go out in waves.
         let hosts = |read: &&ReadInventory| read.inventory.hosted_directory().is_some();
         let latest_hosted = Some(&current).filter(hosts).or_else(|| earlier.iter().map(|(_, old)| old).rfind(hosts));
-        known_nodes.directory = latest_hosted.map(|read| directory.known(&read.inventory)).unwrap_or_default();
+        known_nodes.directory =
+            latest_hosted.map(|read| directory.known(&read.inventory, keys.key_serial())).unwrap_or_default();
         let keep = |(generation, old): (u64, ReadInventory)| {
             // A node that has left the inventory loses its access at once, whatever the wave.
             let mut known_nodes = known_nodes.clone();
             let gone = old.inventory.nodes.iter().filter(|node| current.inventory.node(node.name.as_str()).is_none());
             known_nodes.revoked.extend(gone.map(|node| node.name.clone()));
-            (generation, Self::of_generation(generation, old, known_nodes, deploy_key))
+            (generation, Self::of_generation(generation, old, known_nodes, keys))
         };
         let earlier = earlier.into_iter().map(keep).collect();
         let revoked = Some(fold(&known_nodes.revoked)).filter(|set| set.len() <= LONGEST_STAMPED_SET);
         let stamp = Stamp { revoked: revoked.unwrap_or_default(), ..stamp };
-        let ClusterRow { generation, paused, lost_time, moved, secrets_in_doubt, .. } = cluster;
-        let mut new = Self::of_generation(generation, current, known_nodes, deploy_key);
+        let ClusterRow { generation, paused, lost_time, moved, secrets_in_doubt, sealed_keys, .. } = cluster;
+        let mut new = Self::of_generation(generation, current, known_nodes, keys);
         let gives_the_same_specs = |old: &&Self| {
-            (old.generation, &old.known_nodes_digest, old.directory_serial())
-                == (generation, &new.known_nodes_digest, new.directory_serial())
+            (old.generation, &old.known_nodes_digest, old.directory_serial(), &old.sealed_keys)
+                == (generation, &new.known_nodes_digest, new.directory_serial(), &sealed_keys)
         };
         if let Some(old) = before.filter(gives_the_same_specs) {
             new.spec_marks = old.spec_marks.clone();
@@ -110,12 +114,18 @@ impl Snapshot {
             maintenance,
             agent_upgrade,
             holds,
+            sealed_keys,
             earlier,
             ..new
         }
     }
 
-    pub fn of_generation(generation: u64, read: ReadInventory, known_nodes: KnownNodes, deploy_key: &str) -> Self {
+    pub fn of_generation(
+        generation: u64,
+        read: ReadInventory,
+        known_nodes: KnownNodes,
+        keys: &Arc<ClusterKeys>,
+    ) -> Self {
         let trusted = read.inventory.nodes.iter().filter(|node| !known_nodes.is_revoked(node));
         let roster = Roster::fold(trusted.clone().filter_map(|node| Some((&node.name, known_nodes.address(node)?))));
         let learned = trusted.filter(|node| node.pool.is_none() && node.ip.is_none());
@@ -139,7 +149,8 @@ impl Snapshot {
             maintenance: None,
             agent_upgrade: None,
             holds: HashMap::new(),
-            deploy_key: deploy_key.to_owned(),
+            keys: keys.clone(),
+            sealed_keys: Vec::new(),
             earlier: BTreeMap::new(),
             resolver: Resolver::new(read.inventory, known_nodes.into()),
         }
@@ -163,6 +174,12 @@ impl Snapshot {
             true => digest([&self.known_nodes_digest[..], &self.directory_serial().to_be_bytes()]),
             false => self.known_nodes_digest.clone(),
         }
+    }
+
+    /// Stands for the rotations that the node's assignment follows.
+    pub fn key_mark(&self, name: &NodeName) -> u32 {
+        let inventory = self.inventory();
+        self.keys.key_mark(|| inventory.node(name.as_str()).is_some_and(|node| inventory.hosts_controller(node)))
     }
 
     /// Spares the next snapshot from parsing it again.
@@ -229,7 +246,7 @@ impl Snapshot {
     pub fn resolve_to_send(&self, node: &Node) -> Result<Resolved> {
         let mut resolved = self.resolver.resolve(node)?;
         if self.inventory().hosts_controller(node) {
-            add_deploy_key(&mut resolved.spec.admin, &self.deploy_key)?;
+            self.keys.deploy_public_keys.iter().try_for_each(|key| add_deploy_key(&mut resolved.spec.admin, key))?;
             resolved.on_red_hat.iter_mut().for_each(|other| other.spec.admin = resolved.spec.admin.clone());
         }
         Ok(resolved)

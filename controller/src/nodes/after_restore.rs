@@ -16,9 +16,10 @@ use prost::Message;
 use crate::{
     audit::{Actor, EventKind},
     core::{
-        Core, Keys,
+        Core,
         revocation::{self, record_for},
     },
+    identity::MasterKey,
     model::{HoldRow, NodeRow},
     rules::lost_secrets::how_to_recover,
     store::{Db, Holding},
@@ -35,13 +36,13 @@ pub struct Stamps(Mutex<(Stamp, Vec<u8>)>);
 
 impl Stamps {
     /// Sealed, so that no node can pause the cluster with one of its own making.
-    pub fn sealed(&self, keys: &Keys, of_snapshot: &Stamp, of_assignment: &Stamp) -> Result<Vec<u8>> {
+    pub fn sealed(&self, master: &MasterKey, of_snapshot: &Stamp, of_assignment: &Stamp) -> Result<Vec<u8>> {
         let age = |stamp: &Stamp| (stamp.restored_at, stamp.event);
         let newer = std::cmp::max_by_key(of_snapshot, of_assignment, |stamp| age(stamp));
         let stamp = Stamp { revoked: of_snapshot.revoked.clone(), ..*newer };
         let mut latest = lock(&self.0);
         if age(&stamp) >= age(&latest.0) && stamp != latest.0 {
-            let sealed = keys.master.seal(STAMP_LABEL, &stamp.encode_to_vec())?;
+            let sealed = master.seal(STAMP_LABEL, &stamp.encode_to_vec())?;
             *latest = (stamp, sealed);
         }
         Ok(latest.1.clone())
@@ -85,7 +86,7 @@ async fn hold_again(core: &Core, name: &NodeName, hold: &NodeHold) -> Result<()>
 }
 
 async fn compare_stamps(core: &Core, name: &NodeName, hello: &Hello) -> Result<()> {
-    let opened = core.keys.master.open(STAMP_LABEL, &hello.stamp).ok();
+    let opened = core.masters.current().open(STAMP_LABEL, &hello.stamp).ok();
     let Some(stamp) = opened.and_then(|bytes| Stamp::decode(&*bytes).ok()) else { return Ok(()) };
     if is_forgotten(&mut core.read().await?, &stamp).await? {
         let detail = format!("{name} remembers more than this state, which has gone back in time; it is paused");
@@ -133,7 +134,7 @@ async fn revoke_again(core: &Core, witness: &NodeName, stamp: &Stamp) -> Result<
             for name in names {
                 let is_due = |row: &NodeRow| row.enrolment.revoked_at.is_none() && row.key_changed_at <= time;
                 if let Some(mut row) = db.node(&name).await?.filter(is_due) {
-                    revocation::revoke(db, &view.keys, &mut row).await?;
+                    revocation::revoke(db, &view.keys(), &mut row).await?;
                     db.put_node(&row).await?;
                     revoked.push(name);
                 }
@@ -155,7 +156,7 @@ async fn note_lost_secrets(
     for (secret, theirs) in held.iter().take(MOST_SECRETS) {
         let Ok(secret) = secret.parse::<SecretName>() else { continue };
         let ours =
-            db.sealed_secret(&secret).await?.map(|sealed| core.keys.open_secret(&secret, &sealed)).transpose()?;
+            db.sealed_secret(&secret).await?.map(|sealed| core.keys().open_secret(&secret, &sealed)).transpose()?;
         let is_set_since = times.get(secret.as_str()).is_some_and(|time| *time >= restored_at);
         if !is_set_since && ours.is_none_or(|value| digest(&SHA256, &value).as_ref() != theirs) {
             lost.insert(secret.to_string());

@@ -8,7 +8,7 @@ use muster_proto::{
     NodeName, SecretName, StepName,
     parts::{Digest, HOST_KEYS, Parts, assignment_digest},
     spec::Directory,
-    v1::{Stamp, Wait},
+    v1::{Assignment, Stamp, Wait},
 };
 
 use crate::{
@@ -104,19 +104,28 @@ pub async fn build(
     let stamp = db.stamp().await?;
     drop(db);
 
-    let mut parts = std::mem::take(&mut rendered.parts);
+    let (mut parts, keys) = (std::mem::take(&mut rendered.parts), view.masters.with(snapshot.keys.clone()));
     for (name, value) in &sealed {
-        parts.put_secret(name.as_str(), view.keys.open_secret(name, value)?);
+        parts.put_secret(name.as_str(), keys.open_secret(name, value)?);
     }
     let principals = principals(snapshot, node, policy);
     let rsa = row.sealed_rsa.as_deref().filter(|_| policy.rsa).unwrap_or_default();
-    let inputs = digest([&row.seed[..], rsa].into_iter().chain(principals.iter().map(String::as_bytes)));
+    let key_mark = snapshot.key_mark(&node.name);
+    let inputs = digest(
+        [&row.seed[..], rsa, &key_mark.to_be_bytes()].into_iter().chain(principals.iter().map(String::as_bytes)),
+    );
     let host_keys = match sent_keys.filter(|sent| sent.inputs == inputs) {
         Some(sent) => sent.clone(),
         None => {
-            let (keys, fqdn) = (view.keys.open_host_keys(&row, policy.rsa)?, snapshot.inventory().fqdn(node));
-            let certified = keys.iter().map(|key| ssh::certify(key, &view.keys.ssh_ca, &fqdn, &principals));
-            parts.put_host_keys(certified.collect::<Result<_>>()?, ssh::public_text(&view.keys.ssh_ca.key)?);
+            let (own, fqdn) = (keys.open_host_keys(&row, policy.rsa)?, snapshot.inventory().fqdn(node));
+            let certified = own.iter().map(|key| ssh::certify(key, &keys.ssh_ca, &fqdn, &principals));
+            parts.put_host_keys(Assignment {
+                host_keys: certified.collect::<Result<_>>()?,
+                ssh_ca: ssh::public_text(&keys.ssh_ca.key)?,
+                other_ssh_ca: keys.other_ssh_ca.as_ref().map(ssh::public_text).transpose()?.unwrap_or_default(),
+                key_mark,
+                ..Assignment::default()
+            });
             MadeHostKeys { inputs, part: *parts.0[HOST_KEYS].digest() }
         }
     };

@@ -41,7 +41,10 @@ pub async fn held_row(db: &mut Db, name: &NodeName, key: &NodeKey) -> Result<Nod
 pub async fn authorise(core: &Core, caller: &Caller) -> Result<NodeRow> {
     let NodeCertificate { name, key, issued_at, .. } = &caller.certificate;
     let row = held_row(&mut core.read().await?, name, key).await;
-    if row.is_err() && core.snapshot().lost_time.is_some_and(|(from, to)| (from..=to).contains(issued_at)) {
+    let snapshot = core.snapshot();
+    // A connection can outlive the root that vouched for it.
+    let is_lost = |(from, to)| (from..=to).contains(issued_at) && snapshot.keys.root_dropped_at() <= to;
+    if row.is_err() && snapshot.lost_time.is_some_and(is_lost) {
         return adopt(core, caller.certificate.clone()).await;
     }
     row

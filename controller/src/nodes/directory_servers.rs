@@ -86,18 +86,20 @@ pub async fn claim_domain(core: &Core, caller: &Caller, claim: DomainClaim) -> R
     let is_up = |server: &NodeName| core.exports.serves_directory(server);
     let task = if task == DomainTask::Join && !servers.iter().any(is_up) { DomainTask::Wait } else { task };
     servers.retain(|server| task == DomainTask::Wait || is_up(server));
+    let keys = core.keys();
     let mut grant = DomainGrant {
         task: task.into(),
         servers: servers.iter().map(ToString::to_string).collect(),
-        admin_password: core.keys.directory_admin_password(name, &founding)?,
-        identity: core.keys.directory_identity(name)?.into(),
+        admin_password: keys.directory_admin_password(name, &founding, keys.key_serial())?,
+        key_serial: keys.key_serial(),
+        identity: keys.directory_identity(name)?.into(),
         founding,
         ..DomainGrant::default()
     };
     if wants_certificate {
-        let issued = core.keys.certify_directory_server(name, &server.dns_name)?;
+        let issued = keys.certify_directory_server(name, &server.dns_name)?;
         (grant.certificate, grant.private_key) = (issued.certificate, issued.private_key);
-        grant.ca_certificate = core.keys.directory_ca(name)?;
+        grant.ca_certificate = keys.directory_ca(name, keys.key_serial())?;
     }
     Ok(grant)
 }
@@ -109,7 +111,7 @@ pub async fn first_passwords(core: &Core, caller: &Caller, UserNames { names }: 
     let known = names.iter().filter_map(|name| snapshot.known_nodes().directory.users.get_key_value(name.as_str()));
     let users = known.map(|(name, user)| {
         let serial = user.password_serial;
-        Ok(FirstPassword { name: name.to_string(), password: core.keys.first_password(name, serial)?, serial })
+        Ok(FirstPassword { name: name.to_string(), password: core.keys().first_password(name, serial)?, serial })
     });
     Ok(FirstPasswords { users: heavy(|| users.collect::<Result<_>>())? })
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail};
 use muster_inventory::Pool;
 use muster_proto::{
-    NodeName,
+    NodeName, key_fingerprint,
     v1::{Credential, EnrolRequest},
 };
 
@@ -30,7 +30,9 @@ const WRONG_TOKEN: &str = "the token is not valid for this name; the user data i
 struct Applicant {
     /// The node or the pool.
     name: NodeName,
+    /// The name's present one, whichever token the machine has shown.
     seed: Vec<u8>,
+    has_retired_token: bool,
     key: NodeKey,
     hostname: String,
     source: IpAddr,
@@ -39,18 +41,25 @@ struct Applicant {
 pub async fn enrol(nodes: &Nodes, request: EnrolRequest, key: NodeKey, source: IpAddr) -> Result<Credential> {
     let core = &nodes.core;
     let name: NodeName = request.name.parse().map_err(|_| refusal(WRONG_TOKEN))?;
-    let seed = core.read().await?.token_seed(&name).await?;
-    let is_known = seed.is_some();
-    let Some(seed) = seed.filter(|seed| core.keys.is_token(&name, seed, &request.token).unwrap_or(false)) else {
+    let (seed, keys) = (core.read().await?.token_seed(&name).await?, core.keys());
+    let opens = |seed: &Vec<u8>| keys.is_token(&name, seed, &request.token).unwrap_or(false);
+    let (is_known, is_current) = (seed.is_some(), seed.as_ref().is_some_and(opens));
+    let has_retired_token = !is_current && core.read().await?.retired_seeds(&name).await?.iter().any(opens);
+    let Some(seed) = seed.filter(|_| is_current || has_retired_token) else {
         let detail = if is_known { "a wrong or outdated token" } else { "a name that is not in the inventory" };
         core.record_stranger(Actor::Machine(source).event(EventKind::Refusal, &name, detail)).await;
         bail!(refusal(WRONG_TOKEN));
     };
-    let applicant = Applicant { name: name.clone(), seed, key, hostname: request.hostname, source };
+    let applicant = Applicant { name: name.clone(), seed, has_retired_token, key, hostname: request.hostname, source };
     let view = core.view.clone();
     match core.commit(move |db| Box::pin(async move { admit(db, &view, &applicant).await })).await {
         Ok(node) => credential(nodes, &node, &key),
         Err(error) => match error.downcast_ref::<Denial>() {
+            // Only the machine is told its key, so that an operator has to learn it from the right one.
+            Some(denial @ Denial::Retired) => {
+                let refused = refuse(core, &name, source, denial.into()).await;
+                Err(refusal(format!("{refused}: `muster admit {name} {}`", key_fingerprint(key.as_bytes()))))
+            }
             Some(denial) => Err(refuse(core, &name, source, denial.into()).await),
             None => Err(error),
         },
@@ -69,10 +78,14 @@ pub async fn renew(nodes: &Nodes, name: &str, key: NodeKey) -> Result<Credential
 }
 
 fn credential(nodes: &Nodes, name: &NodeName, key: &NodeKey) -> Result<Credential> {
-    let (core, lifetime) = (&nodes.core, nodes.certificate_lifetime);
-    let certificate = core.keys.root.certify_node(name, key, core.clock.now(), lifetime)?;
-    let roots = vec![core.keys.root.certificate().to_vec()];
-    Ok(Credential { name: name.to_string(), certificate, roots, renew_in_seconds: lifetime.as_secs() / 2 })
+    let (keys, lifetime) = (nodes.core.keys(), nodes.certificate_lifetime);
+    Ok(Credential {
+        name: name.to_string(),
+        certificate: keys.root.certify_node(name, key, nodes.core.clock.now(), lifetime)?,
+        roots: keys.trusted_roots().map(<[u8]>::to_vec).collect(),
+        renew_in_seconds: lifetime.as_secs() / 2,
+        root_mark: keys.root_mark(),
+    })
 }
 
 /// Runs as one write, so machines that race are judged one after another.
@@ -104,11 +117,16 @@ async fn admit(db: &mut Transaction, view: &View, applicant: &Applicant) -> Resu
         if held.is_some() {
             bail!(Denial::KeyInUse);
         }
+        if applicant.has_retired_token && !db.is_admitted(name, &key_fingerprint(key.as_bytes())).await? {
+            bail!(Denial::Retired);
+        }
         // The claim stays, so that a lost reply can be asked for again.
         let claimed_at = row.claimed_at;
         db.release(&mut row, Ban::Key, attempt.now).await?;
         (row.enrolment.key, row.claimed_at) = (Some(*key), claimed_at);
         row.enrolled_at = Some(attempt.now);
+        // It has none of the older keys.
+        (row.root_mark, row.key_mark) = (snapshot.keys.root_mark(), snapshot.key_mark(&row.name));
         row.address = snapshot.inventory().node(row.name.as_str()).filter(|node| node.ip.is_none()).map(|_| *source);
         db.put_node(&row).await?;
         db.clear_refusal(row.name.as_str()).await?;

@@ -5,6 +5,8 @@ mod assignment;
 pub mod callers;
 mod directory_servers;
 mod enrol;
+mod following;
+pub mod pace;
 pub mod reports;
 mod session;
 mod transfers;
@@ -24,7 +26,11 @@ pub use session::Session;
 use tokio::sync::{Semaphore, mpsc};
 use tonic::Status;
 
-use self::{after_restore::Stamps, transfers::Transfers};
+use self::{
+    after_restore::Stamps,
+    pace::{Busy, Pace},
+    transfers::Transfers,
+};
 use crate::{computer_accounts::ComputerAccounts, core::Core, failure::refusal, threads::heavy};
 
 /// A change wakes every stream. The rest wait in line, where they hold no memory and delay no other task.
@@ -40,13 +46,34 @@ pub struct Nodes {
     update_turns: Semaphore,
     report_turns: Semaphore,
     transfers: Transfers,
+    /// For all that a node sends or asks, but joins.
+    pace: Pace,
+    join_pace: Pace,
+    joining: Busy,
 }
 
 impl Nodes {
     pub fn new(core: Arc<Core>, accounts: Arc<ComputerAccounts>, certificate_lifetime: Duration) -> Self {
-        let (stamps, transfers) = Default::default();
+        let (stamps, transfers, joining) = Default::default();
+        let [pace, join_pace] = [pace::BURST_OF_MESSAGES, pace::BURST_OF_JOINS].map(Pace::new);
         let [update_turns, report_turns] = [UPDATES_AT_ONCE, LONG_REPORTS_AT_ONCE].map(Semaphore::new);
-        Self { core, accounts, certificate_lifetime, stamps, update_turns, report_turns, transfers }
+        Self {
+            core,
+            accounts,
+            certificate_lifetime,
+            stamps,
+            update_turns,
+            report_turns,
+            transfers,
+            pace,
+            join_pace,
+            joining,
+        }
+    }
+
+    /// Returns once the caller is within its limit.
+    pub async fn pay(&self, caller: &Caller, cost: Duration) {
+        self.pace.pay(caller.certificate.key, cost).await;
     }
 
     /// They end early if the caller's stream does, as it does at a revocation.
@@ -58,6 +85,10 @@ impl Nodes {
     }
 
     pub async fn prepare_join(&self, caller: &Caller) -> Result<JoinTicket> {
+        // Joins wait for the directory in a few slots, which one node must not fill.
+        let busy = || Status::resource_exhausted("this node's last request to join is still under way");
+        let _only_one = self.joining.begin(caller.certificate.key).ok_or_else(busy)?;
+        self.join_pace.pay(caller.certificate.key, pace::JOIN).await;
         authorise(&self.core, caller).await?;
         let (snapshot, name) = (self.core.snapshot(), caller.name());
         let node = snapshot.inventory().node(name.as_str()).context("the inventory is being applied")?;

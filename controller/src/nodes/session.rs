@@ -14,7 +14,7 @@ use muster_proto::{
     lock,
     v1::{
         AgentMessage, CommandOutcome, CommandOutput, CommandRequest, CommandResult, ControllerMessage, Facts, Log,
-        LogRequest, Orders, Ping, Report, ReportPiece, Stored, Update, Welcome, agent_message,
+        LogRequest, Orders, Ping, Report, ReportPiece, RootMark, Stored, Update, Welcome, agent_message,
         controller_message::Body,
     },
 };
@@ -27,7 +27,8 @@ use super::{
     Nodes,
     after_restore::compare_pasts,
     callers::{Caller, authorise, refuse},
-    reports,
+    following::Following,
+    pace, reports,
     transfers::Transfer,
     updates::Updates,
 };
@@ -66,6 +67,7 @@ struct Conversation<'a> {
     /// By command: the controller that wants its result. Any other result is dropped.
     askers: HashMap<u64, u32>,
     whereabouts: Whereabouts,
+    following: Following,
     /// Those for whom the node has been asked for its log.
     log_readers: Vec<oneshot::Sender<Log>>,
 }
@@ -73,6 +75,7 @@ struct Conversation<'a> {
 impl Session {
     pub async fn open(nodes: Arc<Nodes>, caller: Caller) -> Result<Self> {
         let (core, name, key) = (&nodes.core, caller.name(), caller.certificate.key);
+        nodes.pay(&caller, pace::STREAM).await;
         authorise(core, &caller).await?;
         let live = match core.presence.host_elsewhere(name, Some(key)) {
             Some(host) if answers_at(core, host, name).await => None,
@@ -119,6 +122,8 @@ impl Session {
             bail!(Status::invalid_argument("a stream opens with Hello"));
         };
         Box::pin(compare_pasts(core, self.caller.name(), &hello)).await?;
+        let mut following = Following::new(&Box::pin(authorise(core, &self.caller)).await?, hello.root_mark);
+        Box::pin(following.note_roots(core, &self.caller, hello.root_mark)).await?;
         let (stored_address, may_lack) = (Mutex::default(), Notify::new());
         let conversation = Conversation {
             session: self,
@@ -130,6 +135,7 @@ impl Session {
             result_pieces: Vec::new(),
             askers: HashMap::new(),
             whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
+            following,
             log_readers: Vec::new(),
         };
         let certificate = &self.caller.certificate;
@@ -228,6 +234,7 @@ impl Conversation<'_> {
         may_lack: &Notify,
     ) -> Result<()> {
         let live = &self.session.live;
+        self.tell_of_roots().await?;
         loop {
             tokio::select! {
                 message = inbox.try_next() => {
@@ -241,9 +248,15 @@ impl Conversation<'_> {
                 send(self.outbox, Body::Ping(Ping {})).await?;
             }
             self.session.send_orders(self.outbox).await?;
+            self.tell_of_roots().await?;
             self.ask_for_log().await?;
             self.pass_on_commands().await?;
         }
+    }
+
+    async fn tell_of_roots(&mut self) -> Result<()> {
+        let Some(mark) = self.following.news(&self.session.nodes.core) else { return Ok(()) };
+        send(self.outbox, Body::RootMark(mark)).await
     }
 
     async fn pass_on_commands(&mut self) -> Result<()> {
@@ -278,16 +291,22 @@ impl Conversation<'_> {
     }
 
     async fn receive(&mut self, message: AgentMessage) -> Result<()> {
+        let Session { nodes, caller, .. } = self.session;
+        nodes.pay(caller, pace::cost_of_bytes(message.encoded_len())).await;
         match message.body {
             Some(agent_message::Body::Report(report)) => {
+                nodes.pay(caller, pace::REPORT).await;
                 let stored = self.store(report).await?;
                 send(self.outbox, Body::Stored(stored)).await?;
             }
             Some(agent_message::Body::ReportPiece(piece)) => {
                 if let Some(whole) = gather(&mut self.report_pieces, piece)? {
-                    let turn = self.session.nodes.report_turns.acquire().await?;
-                    let stored = self.store(unpack(&whole)?).await?;
+                    let turn = nodes.report_turns.acquire().await?;
+                    let report: Report = unpack(&whole)?;
+                    let cost = pace::REPORT + pace::cost_of_bytes(report.encoded_len());
+                    let stored = self.store(report).await?;
                     drop(turn);
+                    nodes.pay(caller, cost).await;
                     send(self.outbox, Body::Stored(stored)).await?;
                 }
             }
@@ -306,6 +325,9 @@ impl Conversation<'_> {
                 untrusted::clean_log(&mut log);
                 self.log_readers.drain(..).for_each(|reader| drop(reader.send(log.clone())));
             }
+            Some(agent_message::Body::RootMark(RootMark { mark })) => {
+                self.following.note_roots(&nodes.core, caller, mark).await?;
+            }
             Some(agent_message::Body::Pong(_)) => self.session.live.answer_probes(),
             Some(agent_message::Body::Hello(_)) | None => {}
         }
@@ -319,6 +341,7 @@ impl Conversation<'_> {
         self.whereabouts.former = *lock(self.stored_address);
         self.check_address(&mut report);
         let sequence = report.sequence;
+        self.following.note_report(&nodes.core, caller, &report).await?;
         reports::store(&nodes.core, caller, report, self.facts.take()).await?;
         nodes.core.presence.note_reported(caller.name(), live);
         nodes.core.status_changed();

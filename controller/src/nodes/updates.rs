@@ -36,6 +36,7 @@ struct Basis {
     /// The node's own count.
     revision: u64,
     spec_mark: u64,
+    key_mark: u32,
     stamp: Stamp,
     address: Option<IpAddr>,
     family: Option<Family>,
@@ -147,7 +148,7 @@ impl<'a> Updates<'a> {
         if self.sent.replace(bare.clone()).as_ref() == Some(&bare) && packed.is_empty() {
             return Ok(None);
         }
-        let stamp = self.nodes.stamps.sealed(&self.nodes.core.keys, &latest.stamp, &basis.stamp)?;
+        let stamp = self.nodes.stamps.sealed(&self.nodes.core.masters.current(), &latest.stamp, &basis.stamp)?;
         Ok(Some(Update { parts: packed, dropped_parts, stamp, ..*bare }.into()))
     }
 
@@ -182,6 +183,7 @@ impl<'a> Updates<'a> {
     fn is_built_from(&self, snapshot: &Snapshot) -> bool {
         self.basis.as_ref().is_some_and(|basis| {
             basis.generation == snapshot.generation
+                && basis.key_mark == snapshot.key_mark(self.caller.name())
                 && basis.address.as_ref() == snapshot.known_nodes().addresses.get(self.caller.name())
                 && basis.family.as_ref() == snapshot.known_nodes().families.get(self.caller.name())
                 && basis
@@ -280,6 +282,7 @@ impl<'a> Updates<'a> {
             generation: snapshot.generation,
             revision: row.revision,
             spec_mark: rendered.spec_mark,
+            key_mark: snapshot.key_mark(name),
             stamp: built.stamp,
             address: snapshot.known_nodes().addresses.get(name).copied(),
             family: snapshot.known_nodes().families.get(name).copied(),

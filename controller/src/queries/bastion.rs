@@ -1,68 +1,68 @@
-//! The way to a node that hosts the controller, for `deploy` and `--controller ssh://NODE`.
+//! The way to the nodes that host the controller, for `deploy` and `--controller ssh://NODE`.
 
 use anyhow::{Context, Result, bail};
-use muster_proto::{AccountName, Endpoint, NodeName, Secret};
-
-use crate::{
-    core::View,
-    failure::bad_input,
-    identity::ssh,
-    model::{Move, selection::find_node},
-    rules::host_keys::owner_name,
+use muster_proto::{
+    NodeName,
+    v1::{BastionAccess, BastionNode},
 };
 
-/// It has keys that only this state has.
-pub struct SshRoute {
+use crate::{core::View, failure::bad_input, identity::ssh, model::selection::find_node, rules::host_keys::owner_name};
+
+/// It has the deploy key.
+pub fn access(view: &View) -> Result<BastionAccess> {
+    let (inventory, keys) = (view.inventory(), view.keys());
+    let admin = inventory.admin.as_ref().ok_or_else(|| bad_input("the inventory needs `admin`, to log in as"))?;
+    let nodes = inventory.controllers.iter().filter_map(|endpoint| {
+        let node = inventory.node_at(&endpoint.host)?;
+        Some(BastionNode {
+            name: node.name.to_string(),
+            address: node.public_ip.or(node.ip).map_or_else(|| inventory.fqdn(node), |ip| ip.to_string()),
+            ssh_port: inventory.ssh_port(node).map(Into::into),
+            port: endpoint.port.into(),
+        })
+    });
+    Ok(BastionAccess {
+        cluster_id: keys.fingerprint(),
+        user: admin.user.to_string(),
+        private_keys: keys.deploy_keys()?.iter().map(ssh::private_text).collect::<Result<_>>()?,
+        ssh_cas: keys.trusted_ssh_cas()?,
+        nodes: nodes.collect(),
+        master_key_sha256: keys.master.sha256(),
+    })
+}
+
+/// What `deploy` needs to know of a node that may have only just booted.
+pub struct Destination {
     pub node: NodeName,
-    pub address: String,
-    pub ssh_port: Option<u16>,
-    pub user: AccountName,
-    pub private_key: Secret<String>,
-    /// They speak of the node by its name.
-    pub trust_ca: String,
-    pub trust_first_boot: String,
-    /// The port that nodes expect the controller on.
-    pub port: u16,
-    pub moved: Option<Move>,
-    pub is_paused: bool,
+    /// Lines for `known_hosts`, which speak of the node by its name.
+    pub first_boot_keys: String,
     /// A new machine could enrol as the node.
     pub is_armed: bool,
 }
 
-pub async fn ssh_route(view: &View, name: &str) -> Result<SshRoute> {
-    let snapshot = view.snapshot();
-    let inventory = snapshot.inventory();
-    let node = find_node(inventory, name)?;
+pub async fn destination(view: &View, name: &str) -> Result<Destination> {
+    let (snapshot, keys) = (view.snapshot(), view.keys());
+    let node = find_node(snapshot.inventory(), name)?;
     let name = &node.name;
-    let is_there = |endpoint: &&Endpoint| inventory.node_at(&endpoint.host).is_some_and(|at| at.name == *name);
-    let Some(endpoint) = inventory.controllers.iter().find(is_there) else {
+    if !snapshot.inventory().hosts_controller(node) {
         bail!(bad_input(format!(
             "{name} is not in `controller.addresses`, so no node would look for a controller there"
         )));
-    };
-    let admin = inventory.admin.as_ref().ok_or_else(|| bad_input("the inventory needs `admin`, to log in as"))?;
+    }
     let mut db = view.read().await?;
     let seed = db.token_seed(name).await?.context("a pool's member cannot host the controller")?;
     let enrolment = db.node(name).await?.context("a node has no row")?.enrolment;
-    let mut uncertified = vec![view.keys.first_boot_key(name, &seed)?];
+    let mut uncertified = vec![keys.first_boot_key(name, &seed)?];
     // Commands follow the apply that ends a pause just as the agent puts these in place, ahead of their certificates.
     if snapshot.paused
         && let Some(row) = db.host_keys(&owner_name(node, &snapshot.resolver.access(node).host_keys)).await?
     {
-        uncertified.extend(view.keys.open_host_keys(&row, false)?);
+        uncertified.extend(keys.open_host_keys(&row, false)?);
     }
     let uncertified = uncertified.iter().map(|key| Ok(format!("{name} {}\n", ssh::public_text(key)?)));
-    Ok(SshRoute {
+    Ok(Destination {
         node: name.clone(),
-        address: node.public_ip.or(node.ip).map_or_else(|| inventory.fqdn(node), |ip| ip.to_string()),
-        ssh_port: inventory.ssh_port(node),
-        user: admin.user.clone(),
-        private_key: Secret::new(ssh::private_text(&view.keys.deploy_key)?),
-        trust_ca: format!("@cert-authority {name} {}\n", ssh::public_text(&view.keys.ssh_ca.key)?),
-        trust_first_boot: uncertified.collect::<Result<_>>()?,
-        port: endpoint.port,
-        moved: snapshot.moved.clone(),
-        is_paused: snapshot.paused,
+        first_boot_keys: uncertified.collect::<Result<_>>()?,
         is_armed: enrolment.armed_at.is_some() && enrolment.key.is_none() && enrolment.revoked_at.is_none(),
     })
 }

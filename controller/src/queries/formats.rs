@@ -37,7 +37,7 @@ pub async fn export(view: &View, mut request: ExportRequest) -> Result<String> {
         let gather = |node| {
             let mut host = host(&snapshot, node);
             if let Some(row) = keys.get(&owner_name(node, &host.key_policy)) {
-                let private = view.keys.open_host_keys(row, host.key_policy.rsa)?;
+                let private = view.keys().open_host_keys(row, host.key_policy.rsa)?;
                 host.keys = private.iter().map(|key| key.public_key().clone()).collect();
             }
             if needs.hardware {

@@ -13,7 +13,7 @@ const NAMES_PER_LINE: usize = 64;
 
 pub fn identity(view: &View) -> Result<String> {
     view.require_here()?;
-    ssh::public_text(&view.keys.ssh_ca.key)
+    view.keys().identity()
 }
 
 /// For these nodes, or else for all.
@@ -35,18 +35,22 @@ pub async fn known_hosts(view: &View, only: Option<Vec<NodeName>>) -> Result<Str
             {
                 let own = [node.name.to_string(), inventory.fqdn(node)].into_iter();
                 let own: Vec<_> = own.chain(node.declared_addresses().map(|ip| ip.to_string())).collect();
-                let key = ssh::public_text(&view.keys.first_boot_key(&node.name, &row.seed)?)?;
+                let key = ssh::public_text(&snapshot.keys.first_boot_key(&node.name, &row.seed)?)?;
                 writeln!(first_boot, "{} {key} first boot", own.join(","))?;
             }
             let fqdn = inventory.fqdn(node);
             certified.extend(names.into_iter().filter(|name| *name != fqdn));
         }
-        let ca = ssh::public_text(&view.keys.ssh_ca.key)?;
-        let mut text = String::new();
-        for names in Vec::from_iter(certified).chunks(NAMES_PER_LINE) {
-            writeln!(text, "@cert-authority {} {ca} muster {}", names.join(","), inventory.cluster)?;
+        let (certified, mut text) = (Vec::from_iter(certified), String::new());
+        for ca in snapshot.keys.trusted_ssh_cas()? {
+            for names in certified.chunks(NAMES_PER_LINE) {
+                writeln!(text, "@cert-authority {} {ca} muster {}", names.join(","), inventory.cluster)?;
+            }
         }
         text.push_str(&first_boot);
+        for ca in snapshot.keys.dropped_ssh_cas() {
+            writeln!(text, "@revoked * {ca} an earlier CA of {}", inventory.cluster)?;
+        }
         for (key, owner) in revoked {
             writeln!(text, "@revoked * {key} {owner}")?;
         }

@@ -11,6 +11,7 @@ pub mod known_hosts;
 pub mod logs;
 pub mod metrics;
 pub mod proposal;
+pub mod rotation;
 pub mod secrets;
 pub mod specs;
 pub mod status;

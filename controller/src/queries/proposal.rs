@@ -44,7 +44,7 @@ pub async fn read(view: &View, request: &ApplyRequest) -> Result<Proposal> {
         let resolver = Resolver::new(inventory, snapshot.known_nodes().clone());
         let review = review(&snapshot, &resolver, &nodes, past)?;
         let resolver = if resolver.inventory.hosted_directory().is_some() {
-            let directory = review.directory[1].known(&resolver.inventory);
+            let directory = review.directory[1].known(&resolver.inventory, snapshot.keys.key_serial());
             Resolver::new(
                 resolver.inventory,
                 KnownNodes { directory, ..KnownNodes::clone(snapshot.known_nodes()) }.into(),

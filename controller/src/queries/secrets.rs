@@ -24,6 +24,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub async fn list(view: &View) -> Result<SecretList> {
     let mut db = view.read().await?;
     let (times, exposed) = (db.secret_times().await?, db.holders(Holding::Exposed).await?);
+    let in_old_state = db.secrets_in_old_state().await?;
     let info = |(name, kind): (&SecretName, &SecretKind)| {
         let changed_at = times.get(name.as_str()).copied().map(words::timestamp);
         let exposed_to = fold(exposed.get(name.as_str()).into_iter().flatten());
@@ -33,13 +34,14 @@ pub async fn list(view: &View) -> Result<SecretList> {
             set: changed_at.is_some(),
             changed_at,
             exposed_to,
+            in_old_state: in_old_state.contains(name.as_str()),
         }
     };
     Ok(SecretList { secrets: view.inventory().secrets.iter().map(info).collect() })
 }
 
 pub async fn stored_value(view: &View, name: &SecretName) -> Result<Option<Vec<u8>>> {
-    Ok(view.read().await?.sealed_secret(name).await?.and_then(|sealed| view.keys.open_secret(name, &sealed).ok()))
+    Ok(view.read().await?.sealed_secret(name).await?.and_then(|sealed| view.keys().open_secret(name, &sealed).ok()))
 }
 
 pub fn check_value(inventory: &Inventory, name: &SecretName, value: &[u8]) -> Result<()> {

@@ -13,7 +13,7 @@ use muster_proto::{
 };
 use tokio::time::timeout;
 
-use super::LONG_POLL;
+use super::{LONG_POLL, rotation};
 use crate::{
     core::{View, observations::Observations, streams::silent_among},
     model::{
@@ -51,6 +51,7 @@ pub async fn status(view: &Arc<View>, request: StatusRequest) -> Result<ClusterS
     // After the reports, so that none is judged by a snapshot that is older than its spec.
     let snapshot = view.snapshot();
     let selected = Selected::new(snapshot.inventory(), &selection)?;
+    let rotation = rotation::for_status(view, &snapshot, observations.rows.values()).await?;
     let maintenance = heavy(|| {
         let report_of = |name: &NodeName| observations.reports.get(name.as_str())?.unpack().report.maintenance;
         maintenance::describe(&snapshot, report_of)
@@ -84,6 +85,7 @@ pub async fn status(view: &Arc<View>, request: StatusRequest) -> Result<ClusterS
         rollout: snapshot.rollout.as_ref().map(RolloutRow::describe),
         agent_upgrade: lock(&view.upgrades).summary(),
         maintenance,
+        rotation,
         typical_boot,
         fault: view.unstored.fault().unwrap_or_default(),
         start_command: start_command(&view.directory).into(),

@@ -54,6 +54,7 @@ enum Remedy {
     Claim,
     Launch,
     AllowAddress,
+    Admit,
     Reset,
     Rebuild,
     Replace,
@@ -106,8 +107,12 @@ fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {
         let (cause, remedy) = match (&evidence.token_fault, evidence.refusal) {
             (Some(fault), _) => (fault.to_string(), Remedy::Reset),
             (None, Some(refusal)) => {
-                let is_outside = refusal.reason == Reason::AddressNotAllowed;
-                (format!("refused: {}", refusal.reason), if is_outside { Remedy::AllowAddress } else { Remedy::Launch })
+                let remedy = match refusal.reason {
+                    Reason::AddressNotAllowed => Remedy::AllowAddress,
+                    Reason::TokenRetired => Remedy::Admit,
+                    _ => Remedy::Launch,
+                };
+                (format!("refused: {}", refusal.reason), remedy)
             }
             (None, None) if row.claimed_at.is_some() => ("claimed, and not enrolled".to_owned(), Remedy::Launch),
             (None, None) => ("not enrolled".to_owned(), if evidence.serving { Remedy::Launch } else { Remedy::Serve }),
@@ -269,6 +274,10 @@ impl Diagnosis {
             Remedy::AllowAddress => {
                 "Correct the node's `ip` or `enrol.allow_from`, and apply. The machine keeps trying.".into()
             }
+            Remedy::Admit => format!(
+                "Whoever has the old keys has this token too. If the machine is yours, `muster-agent status` on it shows its \
+                 key: run `muster admit {name} KEY`. Or launch it again with new user data."
+            ),
             Remedy::Reset => format!("Run `muster reset {name}`. A machine that is waiting then enrols by itself."),
             Remedy::Rebuild if row.pool.is_some() => format!("To free the name, run `muster reset {name}`."),
             Remedy::Rebuild => {

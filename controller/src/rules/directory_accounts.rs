@@ -34,12 +34,13 @@ fn accounts(hosted: &HostedDirectory) -> impl Iterator<Item = Account<'_>> {
 }
 
 /// Adds the new accounts to `row`, and returns the ids of all that are declared. `local` has the inventory's other ids,
-/// and `earlier` every id that has been applied.
+/// and `earlier` every id that has been applied. A new user's password derives from the cluster key of `key_serial`.
 pub fn allot(
     hosted: &HostedDirectory,
     row: &mut DirectoryRow,
     local: &AccountIds,
     earlier: &AccountIds,
+    key_serial: i64,
 ) -> Result<AccountIds> {
     let mut owners: HashMap<_, _> =
         local.0.iter().map(|((kind, name), id)| ((kind.as_str(), *id), name.as_str())).collect();
@@ -82,7 +83,8 @@ pub fn allot(
             }
             ids.0.insert(((*kind).into(), name.to_string()), id);
         }
-        row.accounts.insert(name.clone(), AccountRow { is_group, id, ..stored.unwrap_or_default() });
+        let new = AccountRow { password_serial: key_serial, ..AccountRow::default() };
+        row.accounts.insert(name.clone(), AccountRow { is_group, id, ..stored.unwrap_or(new) });
     }
     Ok(ids)
 }
@@ -102,7 +104,7 @@ mod tests {
                 "nodes: {{dc: {{}}}}\ndirectory: {{type: hosted, domain: d.org, servers: dc, {accounts}}}"
             ));
             let (_, hosted) = inventory.hosted_directory().unwrap();
-            let ids = allot(hosted, &mut self.0, &AccountIds::default(), &self.1)?;
+            let ids = allot(hosted, &mut self.0, &AccountIds::default(), &self.1, 0)?;
             let given = super::accounts(hosted).map(|it| format!("{} {}", it.name, self.0.accounts[it.name].id));
             Ok(given.chain(self.1.update(&ids)).collect::<Vec<_>>().join(", "))
         }

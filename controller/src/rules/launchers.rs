@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use muster_inventory::{Inventory, Pool, spelling};
 use muster_proto::{
     NodeName, nodeset, plain_text,
-    v1::{ClusterStatus, NodeStatus, Selection},
+    v1::{ClusterStatus, NodeDetail, NodeStatus, Selection},
 };
 
 use crate::{
@@ -46,9 +46,15 @@ pub fn confine(inventory: &Inventory, pools: &[NodeName], mut selection: Selecti
 /// Takes out what speaks of other nodes.
 pub fn for_launcher(status: ClusterStatus) -> ClusterStatus {
     let nodes = status.nodes.into_iter().map(|node| NodeStatus { root_cause: None, ..node }).collect();
-    let (rollout, agent_upgrade, maintenance) = Default::default();
+    let (rollout, agent_upgrade, maintenance, rotation) = Default::default();
     let unreadable = if status.unreadable.is_empty() { "" } else { "an operator can see why" }.into();
-    ClusterStatus { nodes, rollout, agent_upgrade, maintenance, unreadable, ..status }
+    ClusterStatus { nodes, rollout, agent_upgrade, maintenance, rotation, unreadable, ..status }
+}
+
+/// The same for one node.
+pub fn detail_for_launcher(detail: NodeDetail) -> NodeDetail {
+    let status = detail.status.map(|status| NodeStatus { root_cause: None, ..status });
+    NodeDetail { status, advice: Vec::new(), ..detail }
 }
 
 /// Only names that are written out count, so that a slip cannot release a whole pool.

@@ -21,6 +21,7 @@ pub mod refusals;
 pub mod retention;
 pub mod revision;
 pub mod rollouts;
+pub mod rotation;
 pub mod run;
 pub mod shown;
 pub mod status;

@@ -110,7 +110,7 @@ pub fn review(snapshot: &Snapshot, resolver: &Resolver, nodes: &NodeDiff, past: 
     ids.update(&AccountIds::of(&snapshot.resolver));
     let (mut declared, mut directory) = (AccountIds::of(resolver), past.directory.clone());
     if let Some((_, hosted)) = resolver.inventory.hosted_directory() {
-        let of_directory = allot(hosted, &mut directory, &declared, &ids)?;
+        let of_directory = allot(hosted, &mut directory, &declared, &ids, snapshot.keys.key_serial())?;
         declared.0.extend(of_directory.0);
     }
     let mut renumbered = ids.update(&declared);

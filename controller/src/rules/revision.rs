@@ -14,7 +14,7 @@ const MARK_MASK: u64 = (1 << MARK_BITS) - 1;
 /// The three parts travel as one number, which an agent only compares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Revision {
-    /// Counts changes of the node's secrets and host keys, and wraps.
+    /// Counts changes of the node's secrets and host keys, and wraps. A rotation's mark is added to it.
     own: u16,
     /// Marks a spec that reads what is known of other nodes. Zero for any other.
     spec: u64,
@@ -45,6 +45,7 @@ pub fn spec_mark(parts: &Parts, reads_known_nodes: bool) -> u64 {
 
 impl Revision {
     pub fn new(own: u64, spec_mark: u64, snapshot: &Snapshot, name: &NodeName) -> Self {
+        let own = own.wrapping_add(snapshot.key_mark(name).into());
         Self { own: own as u16, spec: spec_mark, known_nodes: mark(&snapshot.known_digest_for(name)) }
     }
 }

@@ -15,7 +15,7 @@ pub fn snapshot(body: &str) -> Snapshot {
         1,
         ReadInventory { inventory: inventory(body), unreadable: None },
         KnownNodes::default(),
-        "",
+        &crate::identity::ClusterKeys::generate(&"c".parse().unwrap()).unwrap().into(),
     )
 }
 

@@ -31,6 +31,7 @@ impl StateDir {
             }
         };
         let (shown, staging) = (self.0.display(), self.0.join(STAGING));
+        self.require_not_deployed()?;
         // The directory is made private, which must not happen to one that has another use.
         if !self.holds_only_leftovers().with_context(|| format!("read {shown}"))? {
             bail!(bad_input(format!("{shown} holds other files; give Muster a directory of its own")));
@@ -55,6 +56,16 @@ impl StateDir {
             let _ = fs::remove_dir(&self.0);
         }
         result
+    }
+
+    /// For the way to a bastion alone.
+    pub fn make_for_bastion(&self) -> Result<()> {
+        let shown = self.0.display();
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).with_context(|| format!("make {shown}"))?;
+        if !self.holds_only_leftovers().with_context(|| format!("read {shown}"))? {
+            bail!(bad_input(format!("{shown} holds other files; name a new directory with --state")));
+        }
+        fs::write(self.0.join(IGNORE_FILE), IGNORE_ALL).with_context(|| format!("write {shown}"))
     }
 
     fn holds_only_leftovers(&self) -> io::Result<bool> {

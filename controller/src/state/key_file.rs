@@ -8,8 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{MASTER_KEY, StateDir, stage_private};
+use super::{MASTER_KEY, StateDir, replace_private, stage_private};
 use crate::identity::{MasterKey, random_bytes};
+
+/// Starts the extension of a key that a rotation has prepared.
+const NEXT: &str = "next-";
 
 pub struct KeyFile {
     directory: PathBuf,
@@ -22,6 +25,11 @@ fn inode(directory: &Path) -> Result<(u64, u64)> {
     Ok((found.dev(), found.ino()))
 }
 
+fn read(path: &Path) -> Result<MasterKey> {
+    let key = fs::read(path).map_err(Into::into).and_then(|bytes| MasterKey::new(&bytes));
+    key.with_context(|| format!("read {}", path.display()))
+}
+
 impl KeyFile {
     pub fn in_directory(directory: &Path) -> Result<Self> {
         Ok(Self { directory: directory.to_owned(), inode: inode(directory)? })
@@ -29,6 +37,41 @@ impl KeyFile {
 
     pub fn path(&self) -> PathBuf {
         self.directory.join(MASTER_KEY)
+    }
+
+    pub fn read(&self) -> Result<MasterKey> {
+        read(&self.path())
+    }
+
+    /// A link's target is where the key is meant to be kept.
+    fn place(&self) -> PathBuf {
+        fs::canonicalize(self.path()).unwrap_or_else(|_| self.path())
+    }
+
+    pub fn put_next(&self, key: &MasterKey) -> Result<()> {
+        replace_private(&self.place().with_added_extension(format!("{NEXT}{}", &key.sha256()[..16])), key.expose())
+    }
+
+    fn next_files(&self) -> Vec<PathBuf> {
+        let (place, entries) = (self.place(), fs::read_dir(self.place().with_file_name(".")));
+        let is_next = |path: &PathBuf| {
+            path.file_stem() == place.file_name()
+                && path.extension().is_some_and(|it| it.to_string_lossy().starts_with(NEXT))
+        };
+        entries.into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_next).collect()
+    }
+
+    pub fn next_keys(&self) -> Vec<MasterKey> {
+        self.next_files().iter().filter_map(|path| read(path).ok()).collect()
+    }
+
+    /// The old key is kept, for a database that is taken back to a snapshot.
+    pub fn replace(&self, old: &MasterKey, new: &MasterKey) -> Result<()> {
+        replace_private(&self.place().with_added_extension("old"), old.expose())?;
+        replace_private(&self.place(), new.expose())?;
+        self.next_files()
+            .iter()
+            .try_for_each(|path| fs::remove_file(path).with_context(|| format!("remove {}", path.display())))
     }
 
     /// Why the next start would not find this key.

@@ -27,7 +27,7 @@ pub use reach::{Reached, reach, reach_directory};
 use tempfile::NamedTempFile;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::failure::bad_input;
+use crate::failure::{bad_input, refusal};
 
 pub const SYSTEM_STATE: &str = "/var/lib/muster";
 const LOCAL_STATE: &str = ".muster";
@@ -68,6 +68,7 @@ impl StateDir {
         if self.holds_state()? {
             return Ok(());
         }
+        self.require_not_deployed()?;
         let remedy = match self.0.join(MASTER_KEY).exists() {
             true => {
                 "put muster.db back, or `muster restore` a backup; to join a cluster on PostgreSQL, \
@@ -76,6 +77,13 @@ impl StateDir {
             false => "name the right directory with --state, or start a new cluster with `muster apply FILE --create`",
         };
         bail!(bad_input(format!("{} holds no Muster state; {remedy}", self.0.display())))
+    }
+
+    fn require_not_deployed(&self) -> Result<()> {
+        let Some(Bastion { node, .. }) = Bastion::load(self).ok().filter(|it| it.access.is_some()) else {
+            return Ok(());
+        };
+        Err(refusal(format!("the controller has moved to {node}; use `muster --controller ssh://{node}`")))
     }
 
     /// `None` while another process has the lock.
@@ -102,8 +110,8 @@ impl StateDir {
     /// Whether a state directory has, or may come to have, a file of its own at this path.
     fn reserves(path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_own =
-            name.starts_with(DATABASE) || [MASTER_KEY, DATABASE_URL, SOCKET, bastion::BASTION].contains(&&*name);
+        let is_own = [DATABASE, MASTER_KEY].iter().any(|own| name.starts_with(own))
+            || [DATABASE_URL, SOCKET, bastion::BASTION].contains(&&*name);
         is_own && Self(path.with_file_name(".")).holds_state().unwrap_or(false)
     }
 

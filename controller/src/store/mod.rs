@@ -19,6 +19,7 @@ mod reader;
 mod refusals;
 mod reports;
 mod rollouts;
+mod rotation;
 mod schema;
 mod secret_holders;
 mod secrets;

@@ -28,7 +28,7 @@ impl FromRow for NodeRow {
         let address = row.take::<Option<String>>()?.map(|address| address.parse()).transpose()?;
         let enrolment = Enrolment { armed_at, key, revoked_at };
         let (family, revision) = (row.take::<Option<String>>()?.and_then(|word| Family::named(&word)), row.take()?);
-        let claimed_at = row.take()?;
+        let (claimed_at, root_mark, key_mark) = row.take()?;
         Ok(Self {
             name,
             pool,
@@ -41,6 +41,8 @@ impl FromRow for NodeRow {
             family,
             revision,
             claimed_at,
+            root_mark,
+            key_mark,
         })
     }
 }
@@ -49,7 +51,7 @@ macro_rules! select_nodes {
     ($rest:literal) => {
         concat!(
             "SELECT name, pool, position, seed, armed_at, public_key, key_changed_at, enrolled_at,
-                 revoked_at, address, family, revision, claimed_at
+                 revoked_at, address, family, revision, claimed_at, root_mark, key_mark
              FROM nodes ",
             $rest
         )
@@ -135,6 +137,8 @@ impl Transaction {
             family,
             revision,
             claimed_at,
+            root_mark,
+            key_mark,
         } = node;
         let (Enrolment { armed_at, key, revoked_at }, address) =
             (enrolment, address.map(|address| address.to_string()));
@@ -143,11 +147,11 @@ impl Transaction {
         }
         self.run(
             "INSERT INTO nodes (name, pool, position, seed, armed_at, public_key, key_changed_at, enrolled_at, revoked_at,
-                 address, revision, family, claimed_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+                 address, revision, family, claimed_at, root_mark, key_mark)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
              ON CONFLICT (name) DO UPDATE SET pool = $2, position = $3, seed = $4, armed_at = $5, public_key = $6,
                  key_changed_at = $7, enrolled_at = $8, revoked_at = $9, address = $10, revision = $11, family = $12,
-                 claimed_at = $13",
+                 claimed_at = $13, root_mark = $14, key_mark = $15",
             values![
                 name,
                 pool,
@@ -161,7 +165,9 @@ impl Transaction {
                 address,
                 revision,
                 family.map(Family::word),
-                claimed_at
+                claimed_at,
+                root_mark,
+                key_mark
             ],
         )
         .await

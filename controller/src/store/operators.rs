@@ -25,6 +25,7 @@ impl FromRow for Operator {
             expires_at: row.take()?,
             elevation: row.take::<Option<_>>()?.zip(row.take()?),
             pool: row.take::<Option<String>>()?.map(|pool| pool.parse()).transpose()?,
+            has_old_root: row.take()?,
         })
     }
 }
@@ -32,7 +33,8 @@ impl FromRow for Operator {
 macro_rules! select_operators {
     ($rest:literal) => {
         concat!(
-            "SELECT name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until, pool
+            "SELECT name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until, pool,
+                 has_old_root
              FROM operators ",
             $rest
         )
@@ -51,7 +53,8 @@ impl Db {
 
 impl Transaction {
     pub async fn put_operator(&mut self, operator: &Operator) -> Result<()> {
-        let Operator { name, role, may_elevate_to, token_digest, key, expires_at, elevation, pool } = operator;
+        let Operator { name, role, may_elevate_to, token_digest, key, expires_at, elevation, pool, has_old_root } =
+            operator;
         self.delete_operator(name.as_str()).await?;
         let (may_elevate_to, (elevated_to, until)) = (may_elevate_to.map(Role::word), elevation.unzip());
         let (elevated_to, until) = (elevated_to.map(Role::word), until.unwrap_or(0));
@@ -64,10 +67,12 @@ impl Transaction {
             expires_at,
             elevated_to,
             until,
-            pool
+            pool,
+            has_old_root
         ];
-        self.run("INSERT INTO operators (name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until, pool)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", row).await
+        self.run("INSERT INTO operators (name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until,
+                 pool, has_old_root)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", row).await
     }
 
     pub async fn delete_operator(&mut self, name: &str) -> Result<()> {

@@ -15,11 +15,13 @@ impl Db {
 
 impl Transaction {
     pub async fn mark_printed(&mut self, name: &NodeName) -> Result<()> {
-        self.run("INSERT INTO printed_tokens (name) VALUES ($1) ON CONFLICT DO NOTHING", values![name]).await
+        self.run("INSERT INTO printed_tokens (name) VALUES ($1) ON CONFLICT DO NOTHING", values![name]).await?;
+        self.run("UPDATE retired_tokens SET is_due = 0 WHERE name = $1", values![name]).await
     }
 
     /// For a token that is dead.
     pub async fn forget_printed(&mut self, name: &str) -> Result<()> {
-        self.run("DELETE FROM printed_tokens WHERE name = $1", values![name]).await
+        self.run("DELETE FROM printed_tokens WHERE name = $1", values![name]).await?;
+        self.forget_retired_tokens(name).await
     }
 }

@@ -13,14 +13,16 @@ use crate::model::{Reason, RefusalRow};
 /// A refused agent tries every few seconds, and need not cost a write each time.
 const REPEAT_SECONDS: i64 = 60;
 
-/// These two are codes in a stored format. They stay as they are, however the messages are worded.
+/// These are codes in a stored format. They stay as they are, however the messages are worded.
 const TOKEN_SPENT: &str = "the token was already used by another machine";
 const ADDRESS_NOT_ALLOWED: &str = "the machine's address is outside `allow_from`";
+const TOKEN_RETIRED: &str = "retired token";
 
 fn stored(reason: &Reason) -> &str {
     match reason {
         Reason::TokenSpent => TOKEN_SPENT,
         Reason::AddressNotAllowed => ADDRESS_NOT_ALLOWED,
+        Reason::TokenRetired => TOKEN_RETIRED,
         Reason::Other(text) => text,
     }
 }
@@ -30,6 +32,7 @@ impl FromRow for Reason {
         Ok(match row.take::<String>()?.as_str() {
             TOKEN_SPENT => Self::TokenSpent,
             ADDRESS_NOT_ALLOWED => Self::AddressNotAllowed,
+            TOKEN_RETIRED => Self::TokenRetired,
             text => Self::Other(text.to_owned()),
         })
     }

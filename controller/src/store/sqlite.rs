@@ -22,6 +22,8 @@ impl Connection {
         connection.set_prepared_statement_cache_capacity(128);
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
+        // Or a master key that has been replaced would still open what is left in free space.
+        connection.pragma_update(None, "secure_delete", "ON")?;
         // What undoes one job of a batch need not outlive a crash.
         connection.pragma_update(None, "temp_store", "MEMORY")?;
         Ok(Self(connection))

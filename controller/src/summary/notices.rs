@@ -1,6 +1,6 @@
 //! What a status says beside its nodes: rollouts, upgrades, pools, and why it may be old.
 
-use muster_proto::v1::{AgentRollout, ClusterStatus, Maintenance, PoolStatus, Rollout};
+use muster_proto::v1::{AgentRollout, ClusterStatus, Maintenance, PoolStatus, Rollout, Rotation, RotationStage};
 
 use crate::{console, words};
 
@@ -12,6 +12,7 @@ pub fn notices(status: &ClusterStatus, shows_all: bool) -> Vec<String> {
     notices.extend(status.agent_upgrade.as_ref().map(describe_upgrade));
     let maintenance = status.maintenance.as_ref().filter(|it| it.is_running() || it.has_halted());
     notices.extend(maintenance.map(|it| describe_maintenance(it) + "\n"));
+    notices.extend(status.rotation.as_ref().map(describe_rotation));
     let mut pools: Vec<_> = status.pools.iter().collect();
     pools.sort_by_key(|pool| (pool.fault.is_empty(), pool.refusal.is_empty()));
     let hidden = if shows_all { 0 } else { pools.len().saturating_sub(POOLS_SHOWN) };
@@ -46,6 +47,29 @@ pub fn describe_maintenance(maintenance: &Maintenance) -> String {
         stages => stages.join(", "),
     };
     format!("{task}, wave {wave} of {waves}: {progress}")
+}
+
+/// Whole lines.
+pub fn describe_rotation(rotation: &Rotation) -> String {
+    let Rotation { keys, nodes, operators, user_data, needs_backup, .. } = rotation;
+    let stage = match rotation.stage() {
+        RotationStage::Trusting => Some("the new keys are trusted, and not yet used"),
+        RotationStage::Issuing => Some("the new keys are in use, and the old ones are still trusted"),
+        RotationStage::Dropping => Some("nodes are dropping the old keys"),
+        RotationStage::Done => None,
+    };
+    let short = |set: &str| super::abbreviated(set, 200);
+    let lines = [
+        stage.map(|stage| format!("rotation of {keys}: {stage}; `muster rotate {keys}` finishes it")),
+        (!nodes.is_empty()).then(|| format!("nodes that have yet to follow a rotation: {}", short(nodes))),
+        (!operators.is_empty()).then(|| {
+            format!("operators who trust the old root until their next command: {}", short(&operators.join(", ")))
+        }),
+        (!user_data.is_empty())
+            .then(|| format!("user data to print again, since its token is retired: {}", short(user_data))),
+        (*needs_backup && stage.is_none()).then(|| "no backup has the new keys: run `muster backup FILE`".into()),
+    ];
+    lines.into_iter().flatten().map(|line| line + "\n").collect()
 }
 
 pub fn describe_pool(pool: &PoolStatus) -> String {

@@ -105,7 +105,7 @@ impl Cluster {
         let (name, address) = (name.parse()?, IpAddr::from([10, 0, 0, host]));
         self.serving.catch_up().await?;
         let seed = self.serving.read().await?.token_seed(&name).await?.context("it has no token")?;
-        let token = self.serving.keys.token(&name, &seed)?;
+        let token = self.serving.keys().token(&name, &seed)?;
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING)?;
         let key = NodeKey::from_bytes(pair.public_key().as_ref()).context("the key is malformed")?;
         let request = EnrolRequest { name: name.to_string(), token, ..EnrolRequest::default() };

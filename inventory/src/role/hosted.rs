@@ -32,6 +32,7 @@ pub fn samba(r: &RoleReader<'_>, packages: &mut BTreeMap<PackageName, PackageSta
         hosted: as_nodes_know_it(r, hosted),
         clients: peers::networks(r, vec![peers::Peers::Role("all".into())]),
         serial: known.serial,
+        key_serial: known.key_serial,
         groups: known.groups.clone(),
         users: known.users.clone(),
     })

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use muster_proto::{
-    Bake, NodeName, Recipe, Spec,
+    Bake, NodeName, ROOT_FILE, Recipe, Spec,
     parts::Shared,
     spec::{PackageUpgrade, ServiceState, User},
 };
 
 use super::{
-    ROOT_PATH, START_AGENT, START_AGENT_PATH, command, pem,
+    START_AGENT, START_AGENT_PATH, command, pem,
     site::{Site, quoted},
     with_controllers, within_limit, written_file,
 };
@@ -31,7 +31,7 @@ pub fn bake(resolver: &Resolver, roles: &[String], root_certificate: &[u8]) -> R
     recipes.dedup();
     let recipes = quoted(&serde_json::to_string(&Bake { recipes })?);
     let files = [
-        written_file(ROOT_PATH, "0644", &pem(root_certificate)),
+        written_file(ROOT_FILE, "0644", &pem(root_certificate)),
         written_file(START_AGENT_PATH, "0644", &START_AGENT.replace("\"$agent\" run", "\"$agent\" bake")),
         written_file("/etc/muster/finish-bake", "0644", FINISH),
         written_file("/run/systemd/system/muster-bake.service", "0644", &with_controllers(UNIT, inventory)),

@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 pub use bake::bake;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_proto::{
-    AbsolutePath, Bootstrap, Line, NodeName, Secret, block_markers,
+    AbsolutePath, Bootstrap, Line, NodeName, ROOT_FILE, Secret, block_markers, certificate_pem,
     spec::{Admin, Proxy},
 };
 pub(crate) use site::{JOINED_LISTS, OWN_KEYS};
@@ -29,7 +29,6 @@ const KEEP_HOST_KEY: &str = include_str!("../../../packaging/cloud-init/keep-hos
 const SET_SSH_PORT: &str = include_str!("../../../packaging/cloud-init/set-ssh-port");
 const SET_PROXY: &str = include_str!("../../../packaging/cloud-init/set-proxy");
 const UNIT: &str = include_str!("../../../packaging/cloud-init/muster-agent.service");
-const ROOT_PATH: &str = "/etc/muster/root.pem";
 const START_AGENT_PATH: &str = "/etc/muster/start-agent";
 
 /// systemctl gives up after 25 s on a systemd that is busy, and cloud-init would not run it again.
@@ -200,7 +199,7 @@ fn agent_files(inventory: &Inventory, name: &NodeName, credentials: &Credentials
     for (path, mode, content) in [
         (Bootstrap::PATH, "0600", settings.as_str()),
         (Bootstrap::FIRST_BOOT_KEY, "0600", credentials.first_boot_private_key.expose()),
-        (ROOT_PATH, "0644", &pem(&credentials.root_certificate)),
+        (ROOT_FILE, "0644", &pem(&credentials.root_certificate)),
         (START_AGENT_PATH, "0644", START_AGENT),
         (Bootstrap::UNIT, "0644", &with_controllers(UNIT, inventory)),
         (FALLBACK, "0700", &fallback),
@@ -214,9 +213,7 @@ fn agent_files(inventory: &Inventory, name: &NodeName, credentials: &Credentials
 }
 
 fn pem(certificate: &[u8]) -> String {
-    let text = BASE64_STANDARD.encode(certificate);
-    let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----", lines.join("\n"))
+    certificate_pem(&BASE64_STANDARD.encode(certificate))
 }
 
 fn with_controllers(unit: &str, inventory: &Inventory) -> String {

@@ -18,7 +18,7 @@ use crate::{
     Spec,
     blob::Slot,
     spec::{Content, Part, has_capability},
-    v1::{Assignment, HostKey, Roster, Update},
+    v1::{Assignment, Roster, Update},
 };
 
 /// What the agent must be able to do, one to a line.
@@ -119,7 +119,8 @@ impl Parts {
         require_capabilities(&assignment.capabilities)?;
         let mut parts = Self::of_spec(serde_json::from_str(&assignment.spec)?)?;
         assignment.secrets.into_iter().for_each(|(name, value)| parts.put_secret(&name, value));
-        parts.put_host_keys(assignment.host_keys, assignment.ssh_ca);
+        let Assignment { host_keys, ssh_ca, other_ssh_ca, key_mark, .. } = assignment;
+        parts.put_host_keys(Assignment { host_keys, ssh_ca, other_ssh_ca, key_mark, ..Assignment::default() });
         let roster = roster.map(|roster| Roster { digest: Vec::new(), ..roster }.encode_to_vec());
         parts.0.extend(roster.map(|bytes| (ROSTER.into(), Blob::new(bytes))));
         Ok(parts)
@@ -129,8 +130,8 @@ impl Parts {
         self.0.insert(format!("{SECRET}{name}"), Blob::new(value));
     }
 
-    pub fn put_host_keys(&mut self, host_keys: Vec<HostKey>, ssh_ca: String) {
-        let keys = Assignment { host_keys, ssh_ca, ..Assignment::default() };
+    /// `keys` has only the host keys, the CAs and the mark.
+    pub fn put_host_keys(&mut self, keys: Assignment) {
         self.0.insert(HOST_KEYS.into(), Blob::new(keys.encode_to_vec()));
     }
 

@@ -47,7 +47,7 @@ fn a_spec_is_put_together_as_it_was_taken_apart() {
     let mut parts = Parts::of_spec(whole.clone()).unwrap();
     let rest = str::from_utf8(parts.0[SPEC].bytes()).unwrap();
     assert!(["10.0.0", "n[1-2]", "ann", "AAE"].iter().all(|value| !rest.contains(value)), "{rest}");
-    parts.put_host_keys(Vec::new(), "ca".into());
+    parts.put_host_keys(Assignment { ssh_ca: "ca".into(), ..Assignment::default() });
     parts.put_secret("s", b"value".into());
     let (update, again) = parts.assemble(Update::default()).unwrap();
     assert_eq!(serde_json::to_value(again).unwrap(), serde_json::to_value(whole).unwrap());

@@ -36,6 +36,7 @@ const ADDITIONS: &[Addition] = &[
     Addition { capability: "open-ports", is_used: |spec| !spec.open_ports.is_empty() },
     Addition { capability: "downloads", is_used: |spec| spec.files.values().any(|file| file.download.is_some()) },
     Addition { capability: "hosted-directory", is_used: |spec| spec.hosted_directory().is_some() },
+    Addition { capability: "directory-keys", is_used: |spec| spec.samba.as_ref().is_some_and(|it| it.key_serial != 0) },
     Addition { capability: "drain", is_used: |spec| spec.drain.is_some() },
     Addition { capability: "sysctl-names", is_used: |spec| !spec.kernel.sysctl.keys().all(is_base_sysctl) },
     Addition { capability: "unit-names", is_used: |spec| !spec.services.keys().all(is_base_unit) },

@@ -16,6 +16,9 @@ pub struct Samba {
     pub clients: Shared<Vec<IpNet>>,
     /// Rises with each change of the accounts, so that a server with an older spec cannot undo one.
     pub serial: i64,
+    /// The serial at which the admin account's password and the servers' certificates were last replaced.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub key_serial: i64,
     pub groups: Shared<BTreeMap<LocalName, HostedGroup>>,
     pub users: Shared<BTreeMap<LocalName, HostedUser>>,
 }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::Result;
-use muster_agent::link::{Event, Identity, Link, Patience, Received, Trouble};
+use muster_agent::link::{Dialler, Event, Identity, Link, Patience, Received, Trouble};
 use muster_proto::{
     Bootstrap, lock,
     parts::{Blob, Digest, Parts},
@@ -84,7 +84,8 @@ fn report(sequence: u64, update: &Update, parts: &Parts) -> Report {
             _ => {}
         }
     }
-    Report { sequence, generation: update.generation, revision: update.revision, steps, ..Report::default() }
+    let key_mark = Some(0);
+    Report { sequence, generation: update.generation, revision: update.revision, key_mark, steps, ..Report::default() }
 }
 
 async fn play(mut events: mpsc::UnboundedReceiver<Event>, received: watch::Sender<Received>) {
@@ -146,8 +147,7 @@ async fn boot(nodes: Vec<(Bootstrap, Identity)>) {
         let (hostname, parts) = Default::default();
         tokio::spawn(
             Link {
-                settings,
-                identity,
+                dialler: Dialler { settings, identity, patience },
                 save,
                 hostname,
                 family: Some(muster_proto::Family::Debian),
@@ -155,7 +155,6 @@ async fn boot(nodes: Vec<(Bootstrap, Identity)>) {
                 parts,
                 known_parts: known_part,
                 events,
-                patience,
             }
             .run(),
         );

@@ -10,6 +10,7 @@ mod postgres;
 mod process;
 mod proxy;
 mod raw;
+mod theft;
 
 use std::{net::SocketAddr, time::Duration};
 

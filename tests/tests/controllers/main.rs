@@ -3,6 +3,7 @@
 mod failover;
 mod migration;
 mod news;
+mod rotation;
 mod setup;
 mod storms;
 mod tls;

@@ -25,23 +25,23 @@ const ANYONE: &str = "stranger node head revoked launcher reader writer admin el
 /// Methods, and who gets past their check of the caller.
 const METHODS: [(&str, &str, &str); 8] = [
     ("Node", "Enrol Renew", ANYONE),
-    ("Access", "Login", ANYONE),
+    ("Access", "Login FollowRoot", ANYONE),
     ("Node", "Session FetchParts PrepareJoin ClaimDomain GetFirstPasswords FetchAgent", "node head"),
     ("Operator", "GetStatus GetNode", "head launcher reader writer admin elevated local"),
     ("Operator", "Claim Release", "head launcher writer admin elevated local"),
     (
         "Operator",
         "GetSpec ExplainSpec GetFacts GetLog GetEvents GetHistory GetInventory Doctor Export \
-         ExportKnownHosts GetSshLogin GetIdentity ListSecrets ListUsers ListOperators GetDrift Elevate",
+         ExportKnownHosts GetSshLogin GetIdentity ListSecrets ListUsers ListOperators GetDrift GetRotation GetLeftovers Elevate",
         READERS,
     ),
     (
         "Operator",
-        "Plan Apply GetUserData GetBakeUserData SetSecret RotateSecret Reset Revoke RotateHostKeys UpgradeAgents LockUsers \
+        "Plan Apply GetUserData GetBakeUserData SetSecret RotateSecret Reset Admit Revoke RotateHostKeys UpgradeAgents LockUsers \
          Hold Unhold Run StartMaintenance CancelMaintenance",
         WRITERS,
     ),
-    ("Operator", "GetSecret GetUserPasswords Snapshot AddOperator RemoveOperator", ADMINS),
+    ("Operator", "GetSecret GetUserPasswords Snapshot AddOperator RemoveOperator RotateKeys GetBastionAccess", ADMINS),
 ];
 
 /// Routes as the code spells them, and what each listener answers: the controller's port, its metrics, and the

@@ -138,3 +138,25 @@ fn a_flood_of_wrong_tokens_writes_little_and_a_node_enrols_meanwhile() -> Result
     assert!((1..=40).contains(&recorded), "{recorded} refusals were recorded");
     Ok(())
 }
+
+/// It counts what was stored by a moment, so a slow machine can only make it pass more easily.
+#[test]
+fn a_nodes_flood_of_reports_is_stored_at_its_own_pace_also_over_a_new_stream() -> Result<()> {
+    let cluster = Cluster::new("nodes: {loud: {}, quiet: {}}")?;
+    let _daemon = cluster.serve()?;
+    block_on(async {
+        let (mut loud, began) = (RawNode::new(&cluster, "loud")?, std::time::Instant::now());
+        loud.enrol().await?;
+        let mut stored = 0;
+        for _ in 0..2 {
+            let mut session = loud.open().await?;
+            for _ in 0..65 {
+                stored += 1;
+                session.report(muster_proto::v1::Report { sequence: stored, ..Default::default() }).await?;
+            }
+        }
+        let allowed = 100.0 + began.elapsed().as_secs_f64() * 10.0;
+        assert!(stored as f64 <= allowed, "{stored} reports were stored, and {allowed} are allowed");
+        cluster.machine("quiet")?.converge().map(drop)
+    })
+}

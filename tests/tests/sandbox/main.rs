@@ -23,6 +23,7 @@ mod maintenance;
 mod pools;
 mod recovery;
 mod refusals;
+mod rotation;
 mod run;
 mod running;
 mod secrets;

@@ -124,7 +124,8 @@ fn ask_for_passwords(context: &Context, samba: &Samba, batch: &[Change]) -> Resu
     let mut passwords = BTreeMap::new();
     if names.iter().any(|name| name == Samba::ADMIN) {
         let founding = Copy::find(&context.host)?.context("this machine has no copy of the domain")?.founding;
-        passwords.insert(Samba::ADMIN.into(), (copy::claim(context, samba, &founding, false)?.admin_password, 0));
+        let grant = copy::claim(context, samba, &founding, false)?;
+        passwords.insert(Samba::ADMIN.into(), (grant.admin_password, grant.key_serial));
     }
     let given = context.ask("has the first passwords", async |session| session.first_passwords(names).await)?;
     passwords.extend(given.users.into_iter().map(|user| (user.name, (user.password, user.serial))));

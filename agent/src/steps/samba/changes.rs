@@ -173,7 +173,8 @@ impl<'a> Comparison<'a> {
         if record.is_none() {
             edits.extend(self.identity(Samba::ADMIN, "user", 0));
         }
-        Some(self.edit(Samba::ADMIN, record, edits, mark, record.is_none()))
+        let sets_password = record.is_none() || mark.password_serial < self.samba.key_serial;
+        Some(self.edit(Samba::ADMIN, record, edits, mark, sets_password))
     }
 
     /// Returns the user's entry, unless it is not to be a member of any group.

@@ -14,6 +14,9 @@ use crate::{
 
 /// The domain's short name, which only Windows would show. It must differ from every server's.
 pub const WORKGROUP: &str = "MUSTERDOMAIN";
+const CONFIG: &str = "/etc/samba/smb.conf";
+/// That of the certificate, once it is not zero.
+const KEY_SERIAL: &str = "/etc/samba/muster-key-serial";
 const TLS_FILES: [(&str, u32); 3] = [("ca.pem", 0o644), ("certificate.pem", 0o644), ("key.pem", 0o600)];
 
 fn tls_path(name: &str) -> String {
@@ -24,8 +27,17 @@ pub fn has_certificate(host: &Host) -> bool {
     TLS_FILES.iter().all(|(name, _)| host.exists(&tls_path(name)))
 }
 
+/// Whether the cluster's keys have been rotated since the certificate was issued.
+pub fn has_outdated_certificate(host: &Host, samba: &Samba) -> Result<bool> {
+    Ok(host.read_text(KEY_SERIAL)?.trim().parse().unwrap_or(0) != samba.key_serial)
+}
+
+pub fn is_current(host: &Host, samba: &Samba, own: &HostedServer) -> Result<bool> {
+    Ok(host.read_text(CONFIG)?.ends_with(&smb_conf(samba, own)))
+}
+
 pub fn plan(plan: &mut Plan, samba: &Samba, own: &HostedServer, grant: Option<&DomainGrant>) -> Result<()> {
-    plan.config("/etc/samba/smb.conf", &smb_conf(samba, own))?;
+    plan.config(CONFIG, &smb_conf(samba, own))?;
     let issued = grant.filter(|grant| !grant.private_key.is_empty());
     let texts = issued.map(|grant| [&grant.ca_certificate, &grant.certificate, &grant.private_key]);
     for (index, (name, mode)) in TLS_FILES.into_iter().enumerate() {
@@ -36,7 +48,11 @@ pub fn plan(plan: &mut Plan, samba: &Samba, own: &HostedServer, grant: Option<&D
         };
         text.map_or(Ok(()), |text| plan.file(&path, text, Access::root(mode), Undo::Remove))?;
     }
-    Ok(())
+    let serial = match issued {
+        Some(grant) => (grant.key_serial != 0).then(|| format!("{}\n", grant.key_serial).into_bytes()),
+        None => plan.host.read_bytes(KEY_SERIAL)?,
+    };
+    serial.map_or(Ok(()), |text| plan.file(KEY_SERIAL, text, Access::root(0o644), Undo::Remove))
 }
 
 fn smb_conf(samba: &Samba, own: &HostedServer) -> String {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     host::{
-        Host, clock, network,
+        Command, Host, clock, network,
         samba::Database,
         systemd::{Unit, systemctl},
     },
@@ -33,18 +33,24 @@ const FILE_SERVER_UNITS: [&str; 3] = ["smbd.service", "nmbd.service", "winbind.s
 const LDAP_PORT: u16 = 389;
 /// Members move to the other servers at once, and those fetch changes every ten seconds.
 const HANDOVER_MS: u64 = 30_000;
+const RESTART_TURN: Duration = Duration::from_secs(30);
 const START_DEADLINE: Duration = Duration::from_secs(180);
 
 pub fn plan(plan: &mut Plan, samba: &Samba) -> Result<()> {
     let (host, own) = (plan.host, own(plan.spec, samba)?);
     let copy = Copy::find(host)?.filter(|copy| copy.domain == samba.domain && copy.stage != Stage::Begun);
     let is_claimed = copy.as_ref().is_some_and(|copy| copy.stage == Stage::Claimed);
-    let wants_certificate = copy.is_none() || !config::has_certificate(host);
+    let lacks_certificate = copy.is_none() || !config::has_certificate(host);
+    let wants_certificate = lacks_certificate || config::has_outdated_certificate(host, samba)?;
     let grant =
         match copy::claim(plan.context, samba, copy.as_ref().map_or("", |copy| &copy.founding), wants_certificate) {
             Ok(grant) => Some(grant),
             // A server must come up while the controller is away.
             Err(_) if is_claimed && !wants_certificate => None,
+            Err(error) if is_claimed && !lacks_certificate => {
+                plan.late_failure(error);
+                None
+            }
             Err(error) => return Err(error),
         };
     let units = Unit::find_all(host, &[&[UNIT][..], &FILE_SERVER_UNITS].concat())?;
@@ -71,7 +77,12 @@ pub fn plan(plan: &mut Plan, samba: &Samba) -> Result<()> {
             let (changed, domain) = (plan.finish_files()?, samba.domain.clone());
             // Samba reads this anew each time, so a change of the servers needs no restart.
             kerberos::plan(plan, &domain)?;
-            plan.service(UNIT, changed)?;
+            let is_running = units.first().is_some_and(|unit| unit.state.active);
+            let only_certificate = changed && is_running && wants_certificate && config::is_current(host, samba, own)?;
+            if only_certificate {
+                plan_new_certificate(plan, samba, own);
+            }
+            plan.service(UNIT, changed && !only_certificate)?;
             plan.check(move |context| await_start(&context.host, &domain));
         }
         (Some(_), _) => {
@@ -84,6 +95,18 @@ pub fn plan(plan: &mut Plan, samba: &Samba) -> Result<()> {
         (None, None) => bail!("there is neither a domain nor a word from the controller"),
     }
     Ok(())
+}
+
+/// All servers get theirs at once. Before 4.19 Samba has to restart for it, so they then take turns.
+fn plan_new_certificate(plan: &mut Plan, samba: &Samba, own: &HostedServer) {
+    let earlier = samba.hosted.servers.iter().take_while(|server| server.node != own.node).count();
+    plan.call("have Samba read its new certificate", move |context| {
+        if context.host.run(&Command::new("smbcontrol", ["ldap_server", "reload-certs"])).is_err() {
+            thread::sleep(RESTART_TURN * u32::try_from(earlier)?);
+            context.host.run(&systemctl("restart", &[UNIT]))?;
+        }
+        Ok(())
+    });
 }
 
 fn plan_copy(plan: &mut Plan, samba: &Samba, own: &HostedServer, grant: DomainGrant) -> Result<()> {

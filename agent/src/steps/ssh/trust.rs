@@ -1,7 +1,7 @@
 //! Host-based login. A trusted node must call from a trusted address, and prove its name with its certificate.
 
 use anyhow::{Result, anyhow};
-use muster_proto::{Spec, nodeset};
+use muster_proto::{Spec, nodeset, v1::Assignment};
 
 use crate::{
     host::{Access, Family, sshd::Effective, users},
@@ -42,10 +42,12 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
         add("/etc/ssh/ssh_config", "EnableSSHKeysign yes\nHostbasedAuthentication yes\n", Position::Top)?;
     }
     if spec.ssh.is_trusted || spec.ssh.trust_hosts.is_some() {
-        let line = format!("@cert-authority * {}\n", plan.context.desired.assignment().ssh_ca.trim());
+        let Assignment { ssh_ca, other_ssh_ca, .. } = plan.context.desired.assignment();
+        let trusted = [ssh_ca, other_ssh_ca].into_iter().filter(|key| !key.is_empty());
+        let lines: String = trusted.map(|key| format!("@cert-authority * {}\n", key.trim())).collect();
         plan.block(
             "/etc/ssh/ssh_known_hosts",
-            &Block { text: &line, position: Position::Bottom, displaces: &|_| false },
+            &Block { text: &lines, position: Position::Bottom, displaces: &|_| false },
         )?;
     }
     Ok(())

@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    core::{Keys, View, open_files, read_master_key},
+    core::{MasterKeys, View, open_files},
     state::MASTER_KEY,
 };
 
 pub fn check_key(view: &View) -> Finding {
-    match view.key_file.fault(&view.keys.master) {
-        None => Good.of("key", format!("{} opens the database", view.key_file.path().display())),
+    match view.masters.file.fault(&view.masters.current()) {
+        None => Good.of("key", format!("{} opens the database", view.masters.file.path().display())),
         Some(fault) => Fail.of(
             "key",
             format!(
@@ -50,13 +50,18 @@ pub async fn unopened(directory: &Path, error: &anyhow::Error) -> Checkup {
 
 async fn check_files(directory: &Path) -> Result<(), Finding> {
     let bad_key = |error: anyhow::Error| {
+        let cause = Vec::from_iter(error.chain().skip(1).map(ToString::to_string)).join(": ");
         let cure = format!("run `muster --state spare restore BACKUP`, and copy spare/{MASTER_KEY} here");
-        Fail.of("key", format!("{error:#}; {cure}"))
+        let rotated = format!(
+            "If the key was rotated, take it from another controller or a later backup; for a database from before \
+             that, use {MASTER_KEY}.old"
+        );
+        Fail.of("key", format!("{cause}; {cure}. {rotated}"))
     };
     let bad_database = |error: anyhow::Error| Fail.of("database", format!("{error:#}"));
-    read_master_key(directory).map_err(bad_key)?;
-    let (store, master_key) = open_files(directory, &Clock::default()).await.map_err(bad_database)?;
+    MasterKeys::read(directory).map_err(bad_key)?;
+    let (store, masters) = open_files(directory, &Clock::default()).await.map_err(bad_database)?;
     let row = async { store.reader.read().await?.cluster().await }.await;
     store.close().await;
-    Keys::open(master_key, &row.map_err(bad_database)?.sealed_keys).map(drop).map_err(bad_key)
+    masters.open(&row.map_err(bad_database)?.sealed_keys).map(drop).map_err(bad_key)
 }

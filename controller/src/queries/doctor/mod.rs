@@ -123,7 +123,7 @@ async fn check_address(view: &View, endpoint: Endpoint) -> Finding {
             Err(error) => Fail.of("address", format!("{endpoint} does not resolve: {error}")),
         };
     }
-    match dial(&endpoint, view.keys.root.certificate(), None).await {
+    match dial(&endpoint, view.keys().root.certificate(), None).await {
         Ok(_) => Good.of("address", format!("{endpoint} leads to this cluster's controller")),
         Err(error) => Fail.of("address", format!("{error:#}")),
     }

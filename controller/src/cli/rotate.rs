@@ -1,0 +1,209 @@
+//! `muster rotate`. The controller stores each stage, and this command asks for the next, so that the way to the bastion
+//! is on this machine's disk before the old one ends.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use muster_proto::v1::{Leftovers, Named, Nothing, RotateRequest, Rotation, RotationStage, Selection, StatusRequest};
+use serde::Serialize;
+
+use super::{Output, Target, confirm::confirm, values::duration};
+use crate::{
+    bastion,
+    client::Client,
+    console,
+    failure::bad_input,
+    identity::Scope,
+    summary::{abbreviated, notices::describe_rotation},
+};
+
+const POLL: Duration = Duration::from_millis(250);
+const CAUSES_SHOWN: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Allow {
+    /// Go on without waiting for nodes. Logins to them may fail until they have followed
+    Stragglers,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Which keys to replace. The same word continues a rotation that was cut short
+    keys: Scope,
+    /// Do not ask for confirmation
+    #[arg(long)]
+    yes: bool,
+    /// Stop once nodes trust the new keys, so that you can hand out `muster export known-hosts` before they are used
+    #[arg(long, conflicts_with = "secrets")]
+    prepare: bool,
+    /// With `all`: then also rotate each secret that Muster generated
+    #[arg(long)]
+    secrets: bool,
+    /// Lift a refusal
+    #[arg(long, value_name = "WORD")]
+    allow: Option<Allow>,
+    /// How long to wait for nodes at each stage
+    #[arg(long, default_value = "10m", value_name = "D", value_parser = duration)]
+    timeout: Duration,
+}
+
+#[derive(Serialize)]
+struct Printed {
+    #[serde(flatten)]
+    rotation: Rotation,
+    rotated_secrets: Vec<String>,
+    leftovers: Option<Leftovers>,
+}
+
+fn consequence(scope: Scope) -> &'static str {
+    match scope {
+        Scope::Root => "no earlier backup will be able to serve the nodes",
+        Scope::SshCa => "SSH clients that trust the cluster's CA will need a new `muster export known-hosts`",
+        Scope::Master => "a controller that is not running will need a copy of the new master.key",
+        Scope::Deploy => "`--controller ssh://NODE` on other machines will need `muster connect`",
+        Scope::All => {
+            "every node will get new host keys, user data that was printed will stop working, and no earlier backup will \
+             be able to serve the nodes"
+        }
+    }
+}
+
+pub async fn run(target: &Target, options: Options, output: Output) -> Result<()> {
+    let scope = options.keys;
+    if options.secrets && scope != Scope::All {
+        bail!(bad_input("--secrets goes only with `rotate all`; `muster secret rotate NAME` rotates one"));
+    } else if options.prepare && scope == Scope::Master {
+        bail!(bad_input("the master key is replaced in one step, and has nothing to prepare"));
+    }
+    let found = target.call(async |client| client.get_rotation(Nothing {}).await).await?;
+    let stage = if found.keys == scope.word() { found.stage() } else { RotationStage::Done };
+    if stage != RotationStage::Done {
+        console::note(format_args!(
+            "Continuing the rotation that began at {}, with the keys that were made then.",
+            found.began_at
+        ));
+    }
+    if !options.yes && !options.prepare && matches!(stage, RotationStage::Done | RotationStage::Trusting) {
+        confirm(consequence(scope), "Rotate?")?;
+    }
+    // One connection, since it outlives the keys that opened it.
+    let printed = target.with(async |client| {
+        let rotation = take_through(target, client, &options, stage).await?;
+        let mut printed = Printed { rotation, rotated_secrets: Vec::new(), leftovers: None };
+        if scope == Scope::All && printed.rotation.stage() == RotationStage::Done {
+            let mut leftovers = client.get_leftovers(Nothing {}).await?.into_inner();
+            for name in if options.secrets { std::mem::take(&mut leftovers.generated_secrets) } else { Vec::new() } {
+                client.rotate_secret(Named { name: name.clone() }).await?;
+                printed.rotated_secrets.push(name);
+            }
+            printed.leftovers = Some(leftovers);
+        }
+        Ok(printed)
+    });
+    let printed = printed.await?;
+    output.result(&printed, || describe(scope, &printed))
+}
+
+async fn take_through(
+    target: &Target,
+    client: &mut Client,
+    options: &Options,
+    mut stage: RotationStage,
+) -> Result<Rotation> {
+    let (scope, allow_stragglers) = (options.keys, options.allow.is_some());
+    let mut has_begun = stage != RotationStage::Done;
+    let mut deadline = Instant::now() + options.timeout;
+    let mut stored_at = None;
+    loop {
+        if has_begun && stored_at.replace(stage) != Some(stage) && scope != Scope::Root && target.is_remote() {
+            bastion::refresh(&target.state, async || Ok(client.get_bastion_access(Nothing {}).await?.into_inner()))
+                .await?;
+        }
+        let rotation = if has_begun && (stage == RotationStage::Done || options.prepare) {
+            client.get_rotation(Nothing {}).await?.into_inner()
+        } else {
+            let request = RotateRequest { keys: scope.word().into(), stage: stage.into(), allow_stragglers };
+            client.rotate_keys(request).await?.into_inner()
+        };
+        if scope == Scope::Master && has_begun {
+            return Ok(Rotation {
+                keys: scope.word().into(),
+                needs_backup: rotation.needs_backup,
+                ..Rotation::default()
+            });
+        } else if scope == Scope::Master || rotation.stage() != stage {
+            stage = if scope == Scope::Master { RotationStage::Done } else { rotation.stage() };
+            (has_begun, deadline) = (true, Instant::now() + options.timeout);
+            announce(stage);
+        } else if stage == RotationStage::Done || options.prepare && (rotation.awaited.is_empty() || allow_stragglers) {
+            return Ok(rotation);
+        } else if Instant::now() >= deadline {
+            bail!(why_not_followed(client, &rotation).await?);
+        } else {
+            wait_for_nodes(client, deadline).await?;
+        }
+    }
+}
+
+fn announce(stage: RotationStage) {
+    console::note(match stage {
+        RotationStage::Trusting => "Having the nodes trust the new keys",
+        RotationStage::Issuing => "Issuing from the new keys",
+        RotationStage::Dropping => "Having the nodes drop the old keys",
+        RotationStage::Done => return,
+    });
+}
+
+/// It returns now and then, so that the controller can tell of a node that will never follow.
+async fn wait_for_nodes(client: &mut Client, deadline: Instant) -> Result<()> {
+    let until = deadline.min(Instant::now() + POLL * 40);
+    loop {
+        let began = Instant::now();
+        if client.get_rotation(Nothing {}).await?.into_inner().awaited.is_empty() || began >= until {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL.max(began.elapsed() * 4)).await;
+    }
+}
+
+async fn why_not_followed(client: &mut Client, rotation: &Rotation) -> Result<String> {
+    let selection = Some(Selection { sets: vec![rotation.awaited.clone()], is_single: false });
+    let request = StatusRequest { selection, without_steps: true, ..StatusRequest::default() };
+    let nodes = client.get_status(request).await?.into_inner().nodes;
+    let causes = nodes.iter().take(CAUSES_SHOWN).map(|node| {
+        let cause = if node.cause.is_empty() && !node.online { "offline" } else { &node.cause };
+        format!("\n  {} is {}: {cause}", node.name, node.state().word())
+    });
+    Ok(format!(
+        "{} has not followed in time:{}\nThe cluster works as it is. Run `muster rotate {}` again to go on waiting, and add \
+         `--allow stragglers` to go on without those nodes",
+        abbreviated(&rotation.awaited, 200),
+        causes.collect::<String>(),
+        rotation.keys
+    ))
+}
+
+fn describe(scope: Scope, Printed { rotation, rotated_secrets, leftovers }: &Printed) -> String {
+    let is_done = rotation.stage() == RotationStage::Done;
+    let mut text = if is_done { format!("rotated {}\n", scope.word()) } else { String::new() };
+    text += &describe_rotation(rotation);
+    if scope.includes(Scope::SshCa) {
+        text += "Give SSH clients a new `muster export known-hosts`.\n";
+    }
+    if !rotated_secrets.is_empty() {
+        text += &format!("Rotated these secrets: {}.\n", rotated_secrets.join(", "));
+    }
+    let Some(Leftovers { generated_secrets, supplied_secrets, users, database }) = leftovers else { return text };
+    let (generated, supplied) = (generated_secrets.join(", "), supplied_secrets.join(", "));
+    let rows = [
+        (!generated.is_empty()).then(|| format!("the secrets {generated}: run `muster secret rotate NAME`")),
+        (!supplied.is_empty())
+            .then(|| format!("the secrets {supplied}: change each at its source, and run `muster secret set NAME`")),
+        (!users.is_empty()).then(|| {
+            format!("the first passwords of {users}: for those who still have theirs, run `muster user password NAMES --reset`")
+        }),
+        database.then(|| "the database's URL: change its password in PostgreSQL, and start each controller with the new one".into()),
+    ];
+    let rows: String = rows.into_iter().flatten().map(|row| format!("  {row}\n")).collect();
+    if rows.is_empty() { text } else { format!("{text}A copy of the old state still has:\n{rows}") }
+}

@@ -1,0 +1,93 @@
+//! Which nodes have followed a rotation of the keys, and whether it may go on.
+
+use anyhow::{Result, bail};
+use muster_proto::{
+    NodeName, StepName,
+    spec::Samba,
+    v1::{Report, RotationStage, StepReport},
+};
+
+use crate::{
+    failure::refusal,
+    identity::{Progress, Scope},
+    model::{NodeRow, Snapshot, selection::fold},
+};
+
+pub fn has_followed(snapshot: &Snapshot, row: &NodeRow) -> bool {
+    row.enrolment.key.is_none()
+        || (row.root_mark, row.key_mark) == (snapshot.keys.root_mark(), snapshot.key_mark(&row.name))
+}
+
+/// The mark of a report in which all that holds the cluster's keys is done.
+pub fn followed_mark(report: &Report) -> Option<u32> {
+    let holds_keys = |step: &&StepReport| match StepName::named(&step.name) {
+        Some(StepName::Ssh) => true,
+        // The admin account's own authorized_keys.
+        Some(StepName::Accounts) => step.item.is_empty(),
+        Some(StepName::Samba) => step.item != Samba::REPLICATION,
+        _ => false,
+    };
+    let mut steps = report.steps.iter().filter(holds_keys).peekable();
+    report.key_mark.filter(|_| steps.peek().is_some() && steps.all(|step| step.state().is_done()))
+}
+
+/// Whether the rotation must not leave this node behind, although it is off. The operator's way in depends on it.
+pub fn is_needed(snapshot: &Snapshot, scope: Scope, name: &NodeName) -> bool {
+    let inventory = snapshot.inventory();
+    scope != Scope::Root && inventory.node(name.as_str()).is_some_and(|node| inventory.hosts_controller(node))
+}
+
+/// Whether the request is for what comes next. One that has been overtaken changes nothing.
+pub fn is_due(latest: Option<Progress>, scope: Scope, from: RotationStage) -> Result<bool> {
+    match latest.filter(|latest| latest.stage != RotationStage::Done) {
+        Some(Progress { scope: other, .. }) if other != scope => bail!(refusal(format!(
+            "another rotation is under way; finish it first, with `muster rotate {}`",
+            other.word()
+        ))),
+        latest => Ok(latest.map(|latest| latest.stage).unwrap_or_default() == from),
+    }
+}
+
+/// `connected` are the nodes that the next stage waits for, each with whether its agent is too old to follow.
+pub fn require_able_to_follow(snapshot: &Snapshot, scope: Scope, connected: &[(NodeName, bool)]) -> Result<()> {
+    let is_concerned = |name: &NodeName| scope != Scope::Deploy || is_needed(snapshot, scope, name);
+    let concerned = || connected.iter().filter(|(name, _)| is_concerned(name));
+    let too_old = fold(concerned().filter(|(_, is_too_old)| *is_too_old).map(|(name, _)| name));
+    // A held node still renews its certificate.
+    let held = fold(
+        concerned().map(|(name, _)| name).filter(|name| scope != Scope::Root && snapshot.holds.contains_key(*name)),
+    );
+    let why = match (too_old.is_empty(), held.is_empty()) {
+        (false, _) => format!("the agent of {too_old} is too old to follow; run `muster upgrade-agents '{too_old}'`"),
+        (_, false) => format!("{held} is held, and takes no new key; run `muster unhold '{held}'`"),
+        _ => return Ok(()),
+    };
+    Err(refusal(why + ", or add `--allow stragglers` to go on without waiting"))
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::v1::StepState::{self, Failed, Ok, Pending};
+
+    use super::*;
+
+    #[test]
+    fn a_node_has_followed_once_all_that_holds_a_key_is_done() {
+        let followed = |key_mark, steps: &[(&str, &str, StepState)]| {
+            let step = |&(name, item, state): &(&str, &str, StepState)| StepReport {
+                name: name.into(),
+                item: item.into(),
+                state: state.into(),
+                ..StepReport::default()
+            };
+            followed_mark(&Report { key_mark, steps: steps.iter().map(step).collect(), ..Report::default() })
+        };
+        let unrelated = [("ssh", "", Ok), ("accounts", "user ann", Failed), ("samba", Samba::REPLICATION, Failed)];
+        assert_eq!(followed(Some(7), &unrelated), Some(7));
+        assert_eq!(followed(None, &unrelated), None);
+        assert_eq!(followed(Some(7), &[]), None);
+        for (name, item) in [("ssh", ""), ("accounts", ""), ("samba", Samba::ACCOUNTS), ("samba", Samba::DOMAIN)] {
+            assert_eq!(followed(Some(7), &[("ssh", "", Ok), (name, item, Pending)]), None, "{name} {item}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+-- The rotations that the node's machine has followed, as the cluster's keys mark them.
+ALTER TABLE nodes ADD COLUMN root_mark BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE nodes ADD COLUMN key_mark BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE operators ADD COLUMN has_old_root BIGINT NOT NULL DEFAULT 0;
+-- A copy of the state from before the last `rotate all` has this value.
+ALTER TABLE secrets ADD COLUMN in_old_state BIGINT NOT NULL DEFAULT 0;
+-- From a rotation until the next backup.
+ALTER TABLE cluster ADD COLUMN needs_backup BIGINT NOT NULL DEFAULT 0;
+
+-- The seeds of tokens that were printed before a `rotate all`. One works only with a key that was admitted.
+CREATE TABLE retired_tokens (
+    name TEXT NOT NULL,
+    seed BLOB NOT NULL,
+    is_due BIGINT NOT NULL,       -- a machine may yet come with it, since no newer user data has been printed
+    PRIMARY KEY (name, seed)
+);
+CREATE TABLE admitted_keys (name TEXT NOT NULL, fingerprint TEXT NOT NULL, PRIMARY KEY (name, fingerprint));
