@@ -9,6 +9,7 @@ packages=(
   faketime krb5-user libsasl2-modules-gssapi-mit slapd systemd-container
   ansible-core clustershell createrepo-c gpg gpg-agent rpm
   chromium chromium-driver munge pgbouncer postgresql prometheus python3-jsonschema slurm-client slurmctld
+  swtpm tpm2-tools
 )
 declare -A services=(
   [samba]="smbd nmbd samba-ad-dc" [winbind]=winbind [slapd]=slapd

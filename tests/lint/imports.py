@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-CRATES = ["agent", "controller", "import", "inventory", "proto"]
+CRATES = ["agent", "controller", "import", "inventory", "proto", "tpm"]
 
 # A directory, a pattern that its code must not match, and why.
 FORBIDDEN = [
