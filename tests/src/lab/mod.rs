@@ -24,6 +24,7 @@ pub mod slurm;
 pub mod ssh;
 mod stages;
 mod time_server;
+mod uefi;
 mod vm;
 pub mod web_proxy;
 pub mod workshop;
@@ -38,6 +39,7 @@ pub use guest::{Flavour, Guest};
 pub use network::Network;
 pub use ssh::Ssh;
 pub use stages::{DEFAULT_LAB, stage};
+pub use uefi::Uefi;
 pub use vm::{Machine, Vm};
 
 /// Only turns a hang into an error. Emulated guests that share a CPU can take ten minutes to boot.

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::directory::DOMAIN;
 use super::network::PREFIX_LENGTH;
-use super::{Drive, Guest, Lab, Ssh, disk};
+use super::{Drive, Guest, Lab, Ssh, Uefi, disk};
 use crate::command::Run;
 
 /// The journal goes to the console, so that it can be read when SSH does not work. The rest is for an emulated CPU.
@@ -57,37 +57,70 @@ impl<'a> Vm<'a> {
     /// Returns once QEMU runs. The hardware clock starts so many days fast, or slow if negative.
     /// The guest finds the drives in this order.
     pub fn launch(&self, guest: &Guest, user_data: &str, clock_error_days: i32, drives: &[&Drive]) -> Result<()> {
-        let instance_id = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
-        let tap = self.tap();
-        self.write_seed(user_data, &instance_id)?;
-        disk::create(&self.path("disk.qcow2"), &guest.image())?;
-        self.lab.network().add_tap(&tap)?;
-        self.lab.network().add_name(self.machine.name, self.machine.address)?;
+        self.create(guest, user_data)?;
+        self.power_on(guest, clock_error_days, drives, None)
+    }
 
+    /// As [`Self::launch`], under UEFI firmware and with a TPM. Only for x86-64.
+    pub fn launch_with_uefi(&self, guest: &Guest, user_data: &str, uefi: Uefi) -> Result<()> {
+        self.create(guest, user_data)?;
+        self.power_on_with_uefi(guest, uefi)
+    }
+
+    /// Boots the disk of a machine that is off, with the same hardware id and instance id. The TPM may be another.
+    pub fn power_on_with_uefi(&self, guest: &Guest, uefi: Uefi) -> Result<()> {
+        self.power_on(guest, 0, &[], Some(uefi))
+    }
+
+    /// No shutdown, so have the guest `sync` first. The disk stays.
+    pub fn power_off(&self) -> Result<()> {
+        self.lab.daemons().stop(self.machine.name)
+    }
+
+    fn create(&self, guest: &Guest, user_data: &str) -> Result<()> {
+        let instance_id = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
+        self.write_seed(user_data, &instance_id)?;
+        fs::write(self.path("instance-id"), instance_id)?;
+        disk::create(&self.path("disk.qcow2"), &guest.image())?;
+        if let Some(image) = guest.home_image() {
+            disk::create(&self.path("home.qcow2"), &image)?;
+        }
+        self.lab.network().add_tap(&self.tap())?;
+        self.lab.network().add_name(self.machine.name, self.machine.address)
+    }
+
+    fn power_on(&self, guest: &Guest, clock_error_days: i32, drives: &[&Drive], uefi: Option<Uefi>) -> Result<()> {
+        let (instance_id, tap) = (fs::read_to_string(self.path("instance-id"))?, self.tap());
         let clock = Command::new("date").args(["-u", "+%FT%T", &format!("--date={clock_error_days:+} days")]).text()?;
         let mut qemu = guest.emulator();
         qemu.args(["-nodefaults", "-display", "none"])
             .args(["-m", &self.machine.memory_mib.to_string(), "-uuid", &instance_id])
             .args(["-rtc", &format!("base={}", clock.trim()), "-device", "virtio-rng-pci"])
             .args(["-serial", &format!("file:{}", self.console().display())])
-            .args(["-append", &format!("{KERNEL_ARGUMENTS} {}", guest.kernel_arguments())])
             .args(["-drive", &format!("file={},if=virtio,cache=unsafe", self.path("disk.qcow2").display())])
             .args(["-drive", &format!("file={},if=virtio,format=raw,readonly=on", self.path("seed.iso").display())])
             .args(["-netdev", &format!("tap,id=lab,ifname={tap},script=no,downscript=no")])
             .args(["-device", &format!("virtio-net-pci,netdev=lab,mac={},romfile=", self.machine.mac())]);
-        if let Some(image) = guest.home_image() {
-            disk::create(&self.path("home.qcow2"), &image)?;
+        if guest.home_image().is_some() {
             qemu.args(["-drive", &format!("file={},if=virtio,cache=unsafe", self.path("home.qcow2").display())]);
         }
         qemu.args(drives.iter().flat_map(|drive| drive.arguments(self.lab)));
         qemu.args(["-qmp", &format!("unix:{},server=on,wait=off", self.monitor().display())]);
-        qemu.arg("-kernel").arg(guest.kernel()).arg("-initrd").arg(guest.initrd());
+        let kernel_arguments = format!("{KERNEL_ARGUMENTS} {}", guest.kernel_arguments());
+        if let Some(uefi) = uefi {
+            uefi.add_to(&mut qemu, &self.path(""), guest, &kernel_arguments)?;
+        } else {
+            qemu.arg("-kernel").arg(guest.kernel()).arg("-initrd").arg(guest.initrd());
+            qemu.args(["-append", &kernel_arguments]);
+        }
         self.lab.daemons().start(self.machine.name, &qemu)
     }
 
     /// As a cloud does: no shutdown, and the disk is gone.
     pub fn destroy(&self) -> Result<()> {
-        self.lab.daemons().stop(self.machine.name)?;
+        if self.lab.daemons().names()?.iter().any(|name| name == self.machine.name) {
+            self.power_off()?;
+        }
         self.lab.network().remove_tap(&self.tap())?;
         Ok(fs::remove_dir_all(self.path(""))?)
     }
