@@ -6,7 +6,7 @@ use tpm2_protocol::TpmError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    #[error("there is no TPM 2.0 at {}: turn it on in the firmware, or give the VM one (a TPM 1.2 will not do)", .0.display())]
+    #[error("there is no TPM 2.0 at {} (1.2 will not do): enable it in the firmware, or give the VM one", .0.display())]
     Missing(PathBuf),
     #[error("the node's key does not belong to this TPM: the TPM was cleared or replaced, or the disk was copied")]
     Foreign,

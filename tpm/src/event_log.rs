@@ -5,7 +5,7 @@ use tpm2_protocol::data::TpmAlgId;
 /// An event that is logged, but not measured.
 const EV_NO_ACTION: u32 = 3;
 
-/// Stops at whatever it cannot read, such as padding or a log with only SHA-1. The controller notices if any is missing.
+/// Stops at what it cannot read, such as padding or a log with only SHA-1. The controller notices a missing digest.
 pub fn pcr_7_digests(log: &[u8]) -> Vec<Vec<u8>> {
     let mut log = Reader(log);
     let Some(algorithms) = log.header() else { return Vec::new() };

@@ -28,7 +28,7 @@ pub struct Quote {
 }
 
 impl Quote {
-    /// This trusts the firmware to have closed PCR 7 with a separator. If it measured nothing, root can measure anything.
+    /// Trusts the firmware to have closed PCR 7 with a separator. If it measured nothing, root can measure anything.
     pub fn secure_boot(&self, attestation_key: &[u8; 65], nonce: &[u8]) -> Result<bool, Invalid> {
         let statement = attestation::verify(attestation_key, &self.attestation, &self.signature)?;
         let TpmuAttest::Quote(quoted) = statement.attested else {

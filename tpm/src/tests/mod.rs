@@ -1,6 +1,7 @@
 //! Tests against swtpm, with tpm2-tools as the administrator, and against claims and quotes that software made up.
 
 mod endorsement;
+mod event_logs;
 mod faults;
 mod forged;
 mod keys;
