@@ -50,6 +50,7 @@ mod template;
 mod template_tests;
 #[cfg(test)]
 mod tests;
+mod tpm;
 pub mod user_data;
 pub mod words;
 pub mod yaml;
@@ -73,3 +74,4 @@ pub use resolver::Resolver;
 pub use schema::json_schema;
 pub use sections::{LONGEST_DOMAIN, can_be_admin, hosted_name};
 pub use source::{Source, read_bounded};
+pub use tpm::{TpmKey, TpmPolicy};

@@ -48,6 +48,7 @@ pub struct Waiting {
 #[derive(Debug, Clone)]
 pub struct Access {
     pub enrol: EnrolPolicy,
+    pub tpm: crate::TpmPolicy,
     pub host_keys: HostKeyPolicy,
     pub ssh_port: Option<u16>,
     pub upgrade: Upgrade,

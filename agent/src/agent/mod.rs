@@ -83,6 +83,8 @@ struct Agent {
     received: watch::Sender<Received>,
     /// Why the hold, or its end, could not be stored.
     hold_error: String,
+    /// Why the node's key cannot move into its TPM.
+    key_error: String,
     once: bool,
     /// The stored spec, until the agent starts on it.
     dormant: Option<Arc<Desired>>,
@@ -244,6 +246,7 @@ impl Agent {
                 dialler: Dialler { settings, identity, patience: Default::default() },
                 save,
                 hostname: host.hostname(),
+                may_move_key: !upgrade::is_on_trial(),
                 received: held,
                 parts,
                 family: host.claimed_family(),
@@ -254,7 +257,7 @@ impl Agent {
         );
 
         let dormant = dormant.map(Arc::new);
-        let (hold_error, unsaved) = Default::default();
+        let (hold_error, key_error, unsaved) = Default::default();
         let agent = Self {
             store,
             worker,
@@ -264,6 +267,7 @@ impl Agent {
             maintenance,
             received,
             hold_error,
+            key_error,
             once,
             dormant,
             error,
@@ -309,7 +313,15 @@ impl Agent {
                 self.follow_stored();
             }
             Event::Stored(sequence) => self.reporter.confirm(sequence),
+            Event::KeyStays(trouble) => {
+                let error = trouble.map(|why| format!("move the node's key into a TPM: {why}")).unwrap_or_default();
+                if !error.is_empty() && error != self.key_error {
+                    tracing::warn!("{error}");
+                }
+                self.key_error = error;
+            }
             Event::Down(trouble) => {
+                self.key_error.clear();
                 self.reporter.close(&trouble);
                 self.worker.set_contact(None);
                 self.upgrader.set_session(None);
@@ -362,7 +374,8 @@ impl Agent {
     }
 
     fn report(&self) -> Report {
-        let own_error = if self.error.is_empty() { &self.hold_error } else { &self.error };
+        let own_error =
+            [&self.error, &self.hold_error].into_iter().find(|error| !error.is_empty()).unwrap_or(&self.key_error);
         let error = self.worker.ledger().err().unwrap_or(own_error).to_owned();
         let (agent, maintenance, report) =
             (self.upgrader.program.clone(), self.maintenance.report(), self.worker.report());

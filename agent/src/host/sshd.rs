@@ -83,6 +83,12 @@ impl Units {
         systemd::act(host, "restart", socket)
     }
 
+    /// Has it read its host keys anew. A socket keeps callers waiting meanwhile, and Debian 12's sshd loses one at a SIGHUP.
+    pub fn reload(self, host: &Host) -> Result<()> {
+        let _no_test = RUN_DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
+        systemd::act(host, if self.socket.is_some() { "stop" } else { "reload" }, self.service)
+    }
+
     pub fn addresses(self, host: &Host) -> Result<Vec<SocketAddr>> {
         let Some(socket) = self.socket else {
             let effective = Effective::for_login(host, "root", Ipv4Addr::LOCALHOST.into())?;

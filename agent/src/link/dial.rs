@@ -19,11 +19,12 @@ use rustls::{
     CertificateError, ClientConfig, RootCertStore,
     client::Resumption,
     pki_types::{ServerName, UnixTime},
+    sign::SingleCertAndKey,
 };
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{Identity, Patience, Trouble, spread::Spread};
+use super::{Identity, Patience, Trouble, spread::Spread, tpm::fault_in};
 
 const STAGGER: Duration = Duration::from_millis(300);
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(15);
@@ -47,7 +48,7 @@ pub fn tls_config(roots: &[String], identity: Option<&Identity>) -> anyhow::Resu
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_root_certificates(store);
     let mut config = match identity.map(Identity::for_tls).transpose()? {
-        Some((certificate, key)) => builder.with_client_auth_cert(vec![certificate], key)?,
+        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
         None => builder.with_no_client_auth(),
     };
     config.alpn_protocols = vec![b"h2".to_vec()];
@@ -180,7 +181,7 @@ where
     Err(gather(troubles))
 }
 
-/// A wrong clock says more than any number of addresses that did not answer.
+/// A wrong clock or a failing TPM says more than any number of addresses that did not answer.
 fn gather(troubles: impl IntoIterator<Item = Trouble>) -> Trouble {
     let mut reasons = BTreeSet::new();
     for trouble in troubles {
@@ -212,9 +213,11 @@ async fn call(endpoint: Endpoint, spread: Spread, except: Vec<SocketAddr>) -> Re
 }
 
 fn explain(address: SocketAddr, error: &io::Error) -> Trouble {
-    let Some(rustls::Error::InvalidCertificate(problem)) = error.get_ref().and_then(|inner| inner.downcast_ref())
-    else {
-        return Trouble::Unreachable(format!("{address}: {error}"));
+    let of_tls = error.get_ref().and_then(|inner| inner.downcast_ref());
+    let Some(rustls::Error::InvalidCertificate(problem)) = of_tls else {
+        return of_tls
+            .and_then(fault_in)
+            .map_or_else(|| Trouble::Unreachable(format!("{address}: {error}")), Trouble::Tpm);
     };
     let clock = |now: &UnixTime, verdict: &str, limit: &UnixTime| {
         let (now, limit) = (date(now), date(limit));

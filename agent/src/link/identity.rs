@@ -1,5 +1,7 @@
 //! A node's key, and the certificate that a controller gave it.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use aws_lc_rs::{
     rand::SystemRandom,
@@ -7,15 +9,30 @@ use aws_lc_rs::{
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_proto::{Endpoint, Secret, v1};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use muster_tpm::StoredKeys;
+use rustls::{
+    crypto::aws_lc_rs::sign::any_ecdsa_type,
+    pki_types::PrivatePkcs8KeyDer,
+    sign::{CertifiedKey, SigningKey},
+};
 use serde::{Deserialize, Serialize};
 
-use super::spread::Spread;
+use super::{
+    spread::Spread,
+    tpm::{KeyInTpm, TpmPaths},
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Identity {
-    /// P-256, in PKCS #8, in base64.
+    /// P-256, in PKCS #8, in base64. Beside a key in a TPM it is a spare, with which the node can say that the TPM fails.
     key: Secret<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tpm_key: Option<StoredKeys>,
+    /// It is stored before it is offered, so that a lost reply can be asked for again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    offered_tpm_key: Option<StoredKeys>,
+    #[serde(skip)]
+    pub tpm_paths: TpmPaths,
     pub credential: Option<Credential>,
     /// Where a controller last answered, if the settings do not name that.
     #[serde(default)]
@@ -49,9 +66,34 @@ impl Identity {
         let key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &SystemRandom::new());
         Ok(Self {
             key: Secret::new(BASE64_STANDARD.encode(key.context("generate a key")?)),
+            tpm_key: None,
+            offered_tpm_key: None,
+            tpm_paths: TpmPaths::default(),
             credential: None,
             last_reached: None,
         })
+    }
+
+    /// The node's key, if that is in its TPM.
+    pub(super) fn tpm_key(&self) -> Option<KeyInTpm> {
+        Some(KeyInTpm { stored: self.tpm_key.clone()?, paths: self.tpm_paths.clone() })
+    }
+
+    pub(super) fn offered_tpm_key(&self) -> Option<KeyInTpm> {
+        Some(KeyInTpm { stored: self.offered_tpm_key.clone()?, paths: self.tpm_paths.clone() })
+    }
+
+    pub(super) fn offering(&self, key: &KeyInTpm) -> Self {
+        Self { offered_tpm_key: Some(key.stored.clone()), ..self.clone() }
+    }
+
+    /// Once the controller has accepted this key, or else the one in the file.
+    pub(super) fn using(&self, key: Option<&KeyInTpm>) -> Result<Self> {
+        let tpm_key = key.map(|key| key.stored.clone());
+        // The controller has banned a key that the node has moved from.
+        let has_moved = tpm_key.is_some() && self.tpm_key.is_none();
+        let key = if has_moved { Self::generate()?.key } else { self.key.clone() };
+        Ok(Self { key, tpm_key, offered_tpm_key: None, ..self.clone() })
     }
 
     /// By its key, since a pool's members have no name at first.
@@ -76,7 +118,7 @@ impl Identity {
         self.prove(&[]).is_ok()
     }
 
-    /// Signs bytes exported from a TLS session.
+    /// Signs bytes exported from a TLS session, with the key in the file.
     pub(super) fn prove(&self, exported: &[u8]) -> Result<v1::KeyProof> {
         let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &self.key_der()?)
             .context("the node's key is damaged")?;
@@ -84,11 +126,20 @@ impl Identity {
         Ok(v1::KeyProof { public_key: key.public_key().as_ref().to_vec(), signature: signature.as_ref().to_vec() })
     }
 
-    pub(super) fn for_tls(&self) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
+    pub(super) fn for_tls(&self) -> Result<CertifiedKey> {
         let credential = self.credential.as_ref().context("the node has not enrolled")?;
         let certificate =
             BASE64_STANDARD.decode(&credential.certificate).context("the node's certificate is damaged")?;
-        Ok((certificate.into(), PrivatePkcs8KeyDer::from(self.key_der()?).into()))
+        let key: Arc<dyn SigningKey> = match self.tpm_key() {
+            Some(key) => Arc::new(key),
+            None => any_ecdsa_type(&PrivatePkcs8KeyDer::from(self.key_der()?).into())?,
+        };
+        let certified = CertifiedKey::new(vec![certificate.into()], key);
+        match certified.keys_match() {
+            // rustls cannot ask a TPM for its public key.
+            Ok(()) | Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::Unknown)) => Ok(certified),
+            Err(error) => Err(error.into()),
+        }
     }
 }
 

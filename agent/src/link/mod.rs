@@ -9,6 +9,8 @@ mod parts;
 mod patience;
 mod session;
 mod spread;
+mod tpm;
+mod upkeep;
 
 use std::{
     sync::Arc,
@@ -28,6 +30,7 @@ pub use patience::Patience;
 use rustls::ClientConfig;
 pub use session::Session;
 use tokio::sync::{mpsc, watch};
+pub use tpm::TpmPaths;
 
 use self::dial::Connection;
 use crate::backoff;
@@ -49,6 +52,11 @@ pub enum Trouble {
     Refused(String),
     #[error("the controller does not accept this node's certificate: {0}")]
     Unauthenticated(String),
+    #[error("{0}")]
+    Tpm(muster_tpm::Fault),
+    /// It takes only a key that is in a TPM.
+    #[error("refused by the controller: {0}")]
+    TpmWanted(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -82,6 +90,8 @@ pub enum Event {
     Stored(u64),
     Orders(Box<Orders>),
     Command(Box<CommandRequest>),
+    /// Why the key cannot move into the TPM, for as long as the controller wants that. The link keeps trying.
+    KeyStays(Option<Trouble>),
     /// There is no session. The link keeps trying.
     Down(Trouble),
 }
@@ -103,6 +113,8 @@ pub struct Link {
     pub dialler: Dialler,
     pub save: SaveIdentity,
     pub hostname: String,
+    /// Not for an agent on trial, since the one that it may fall back to could not use such a key.
+    pub may_move_key: bool,
     pub family: Option<Family>,
     pub received: watch::Receiver<Received>,
     /// All that have arrived, whether or not the node has accepted them.
@@ -130,7 +142,8 @@ impl Link {
     /// Returns why the session ended or never began, and how long it lasted.
     async fn attempt(&mut self) -> (Trouble, Duration) {
         let opened = match self.open().await {
-            Err(trouble) => match self.recover(trouble).await {
+            // Boxed, since many links may share a process, and few are at this.
+            Err(trouble) => match Box::pin(self.recover(trouble)).await {
                 Ok(()) => self.open().await,
                 Err(trouble) => Err(trouble),
             },

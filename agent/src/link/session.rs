@@ -1,9 +1,6 @@
 //! The node's one stream, from Hello to its end.
 
-use std::{
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use muster_proto::{
@@ -23,8 +20,13 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use super::{Event, Link, Trouble, dial::Connection, is_transport_failure, parts::complete};
-use crate::backoff;
+use super::{
+    Event, Link, Trouble,
+    dial::Connection,
+    is_transport_failure,
+    parts::complete,
+    upkeep::{Moves, Renewals},
+};
 
 const WELCOME_DEADLINE: Duration = Duration::from_secs(90);
 /// Joins queue at the controller.
@@ -35,9 +37,6 @@ const PIECE_BYTES: usize = 1 << 10;
 const MAX_AGENT_BYTES: usize = 512 << 20;
 /// More would not fit in a Hello.
 const MOST_LISTED_PARTS: usize = 40_000;
-const RENEWAL_RETRY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(600));
-/// Bounds on the time between two renewals within one session.
-const RENEWAL_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(365 * 86_400));
 
 /// Speaks on an open stream. What is sent after the stream has ended is dropped.
 #[derive(Debug, Clone)]
@@ -48,7 +47,7 @@ pub struct Session {
 }
 
 impl Session {
-    fn send(&self, body: agent_message::Body) {
+    pub(super) fn send(&self, body: agent_message::Body) {
         let _ = self.outbox.send(AgentMessage { body: Some(body) });
     }
 
@@ -130,7 +129,7 @@ pub(super) struct Stream {
 impl Link {
     pub(super) async fn open(&mut self) -> Result<Stream, Trouble> {
         let config = self.dialler.with_certificate().map_err(|error| Trouble::Unauthenticated(format!("{error:#}")))?;
-        let Connection { mut client, endpoint, .. } = self.dial(config).await?;
+        let Connection { mut client, endpoint, exported } = self.dial(config).await?;
         let last_reached = Some(endpoint).filter(|endpoint| !self.dialler.settings.controllers.contains(endpoint));
         if last_reached.is_some() && last_reached != self.dialler.identity.last_reached {
             let mut identity = self.dialler.identity.clone();
@@ -140,6 +139,13 @@ impl Link {
         if self.parts.0.len() > MOST_LISTED_PARTS {
             self.parts.0.clear();
         }
+        // Without one the node still connects, and its secure boot counts as not proven.
+        let quote = match self.dialler.identity.tpm_key() {
+            Some(key) => {
+                key.quote(exported).await.inspect_err(|trouble| tracing::warn!("make a quote: {trouble}")).ok()
+            }
+            None => None,
+        };
         let held = self.received.borrow().update.clone();
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let session = Session { outbox, client: client.clone(), compresses_reports: false };
@@ -154,6 +160,7 @@ impl Link {
                 .collect(),
             hold: self.received.borrow().hold.clone(),
             root_mark: self.dialler.identity.root_mark(),
+            quote,
             ..Hello::default()
         }));
         let greet = async {
@@ -194,42 +201,35 @@ impl Link {
             }
             std::future::pending().await
         };
+        let (tpm_wanted, is_wanted) = watch::channel(false);
         // Side by side, so that the node answers while it fetches.
-        let trouble = tokio::select! {
-            trouble = follow => trouble,
-            trouble = receive(stream, &events, updates, &marks) => trouble,
-            never = self.keep_renewing(&session, renew_in, due_mark) => match never {},
+        let mut listen = Box::pin(async {
+            tokio::select! {
+                trouble = follow => trouble,
+                trouble = receive(stream, &events, updates, &marks, &tpm_wanted) => trouble,
+            }
+        });
+        let (mut renewals, mut moves) = (Renewals::new(renew_in, due_mark), Moves::new(is_wanted));
+        let trouble = loop {
+            let may_move_key = self.may_move_key;
+            let is_due = tokio::select! {
+                trouble = &mut listen => break trouble,
+                never = renewals.keep_up(self, &session) => match never {},
+                is_due = moves.is_due(), if may_move_key => is_due,
+            };
+            if !is_due {
+                let _ = events.send(Event::KeyStays(None));
+                continue;
+            }
+            // The stream is not read meanwhile, since the move ends it with a refusal of the old key.
+            match Box::pin(self.move_key()).await {
+                Ok(()) => break Trouble::Unreachable("the node is connecting with its new key".into()),
+                Err(trouble) => drop(events.send(Event::KeyStays(Some(trouble)))),
+            }
         };
+        drop(listen);
         self.parts = parts;
         trouble
-    }
-
-    /// Also at once, whenever the controller tells of another mark than the credential has.
-    async fn keep_renewing(
-        &mut self,
-        session: &Session,
-        mut delay: Duration,
-        mut due: watch::Receiver<u32>,
-    ) -> Infallible {
-        let mut failures = 0u32;
-        loop {
-            tokio::select! {
-                () = tokio::time::sleep(delay.min(RENEWAL_PERIOD.1)) => {}
-                Ok(()) = due.changed() => failures = 0,
-            }
-            let renewed = self.renew().await;
-            let mark = self.dialler.identity.root_mark();
-            session.send(agent_message::Body::RootMark(RootMark { mark }));
-            match renewed {
-                Ok(due_in) if mark == *due.borrow() => (failures, delay) = (0, due_in.max(RENEWAL_PERIOD.0)),
-                // Or the controller that renewed it is at another stage of a rotation.
-                renewed => {
-                    renewed.err().inspect(|trouble| tracing::warn!("renew the node's certificate: {trouble}"));
-                    failures = failures.saturating_add(1);
-                    delay = backoff::delay(failures, RENEWAL_RETRY.0, RENEWAL_RETRY.1);
-                }
-            }
-        }
     }
 }
 
@@ -238,6 +238,7 @@ async fn receive(
     events: &mpsc::UnboundedSender<Event>,
     updates: mpsc::UnboundedSender<Box<Update>>,
     due_mark: &watch::Sender<u32>,
+    tpm_wanted: &watch::Sender<bool>,
 ) -> Trouble {
     loop {
         let body = match inbox.message().await {
@@ -255,6 +256,10 @@ async fn receive(
             Some(Body::Command(request)) => Event::Command(request.into()),
             Some(Body::RootMark(RootMark { mark })) => {
                 due_mark.send_replace(mark);
+                continue;
+            }
+            Some(Body::TpmWanted(wanted)) => {
+                tpm_wanted.send_replace(wanted.is_wanted);
                 continue;
             }
             Some(Body::Ping(_)) => {

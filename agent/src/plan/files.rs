@@ -185,11 +185,24 @@ impl Plan<'_> {
         Ok(())
     }
 
+    /// Returns whether `add` changes any file.
+    pub fn changes_files(&mut self, add: impl FnOnce(&mut Self) -> Result<()>) -> Result<bool> {
+        let before = std::mem::take(&mut self.files_changed);
+        let changes = add(self).map(|()| self.files_changed);
+        self.files_changed |= before;
+        changes
+    }
+
+    /// Whether an earlier plan has changed files, and ended before it told their service.
+    pub fn is_owed(&self) -> bool {
+        self.context.ledger.read(|records| records.owed.contains(self.key))
+    }
+
     /// Ends the list of the item's files. Returns whether the service that reads them must be told, which stays true
     /// in later plans until one has been carried out to its end.
     pub fn finish_files(&mut self) -> Result<bool> {
         self.release_other_files()?;
         self.notifies = true;
-        Ok(self.files_changed || self.context.ledger.read(|records| records.owed.contains(self.key)))
+        Ok(self.files_changed || self.is_owed())
     }
 }

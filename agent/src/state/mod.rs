@@ -28,15 +28,15 @@ pub use upgrade::Attempt;
 
 use crate::{
     host::{Access, Entry, Host},
-    link::Identity,
+    link::{Identity, TpmPaths},
 };
 
 pub const DIRECTORY: &str = muster_proto::AGENT_STATE;
 pub const SAVED_SETTINGS: &str = "/var/lib/muster-agent/settings.json";
 /// Only a machine that `muster-agent install` has made a node has it.
 pub const EARLIER_HOST_KEYS: &str = "/var/lib/muster-agent/earlier-host-keys";
-/// In version 1, `update.pb` was always whole.
-const VERSION: u32 = 2;
+/// In version 1, `update.pb` was always whole. Before version 3, no key was in a TPM.
+const VERSION: u32 = 3;
 const IDENTITY: &str = "identity.json";
 const SETTINGS: &str = "settings.json";
 
@@ -181,12 +181,22 @@ impl Store {
         };
         self.write_json(IDENTITY, &bound)?;
         self.publish_roots(&bound.identity);
-        Ok(bound.identity)
+        Ok(self.on_this_machine(bound.identity))
     }
 
     /// Unlike `identity`, it writes nothing.
     pub fn enrolled_identity(&self) -> Result<Option<Identity>> {
-        Ok(self.read_json::<BoundIdentity>(IDENTITY)?.map(|kept| kept.identity).filter(|it| it.credential.is_some()))
+        let kept = self.read_json::<BoundIdentity>(IDENTITY)?.filter(|kept| kept.identity.credential.is_some());
+        Ok(kept.map(|kept| self.on_this_machine(kept.identity)))
+    }
+
+    /// A sandbox has only a TPM of its own.
+    fn on_this_machine(&self, mut identity: Identity) -> Identity {
+        identity.tpm_paths = TpmPaths {
+            device: self.host.rooted("/dev/tpmrm0"),
+            event_log: self.host.rooted("/sys/kernel/security/tpm0/binary_bios_measurements"),
+        };
+        identity
     }
 
     pub fn save_identity(&self, identity: &Identity) -> Result<()> {

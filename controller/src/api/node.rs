@@ -4,8 +4,8 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 
 use muster_proto::v1::{
     AgentChunk, AgentMessage, AgentOffer, ControllerMessage, Credential, DomainClaim, DomainGrant, EnrolRequest,
-    FetchPartsRequest, FirstPasswords, JoinTicket, Part, PrepareJoinRequest, RenewRequest, UserNames,
-    node_server::Node,
+    FetchPartsRequest, FirstPasswords, JoinTicket, MoveKeyRequest, Part, PrepareJoinRequest, RenewRequest,
+    TpmChallenge, TpmClaim, UserNames, node_server::Node,
 };
 use tokio::sync::mpsc;
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
@@ -17,7 +17,7 @@ use crate::{
     clock,
     failure::{is_final, reply, to_status},
     identity::Holder,
-    nodes::{self, Caller, Nodes, Session, pace},
+    nodes::{self, Caller, Nodes, Session, pace, tpm},
 };
 
 pub struct NodeApi(pub Arc<Nodes>, pub Arc<Agents>);
@@ -29,7 +29,7 @@ const NO_CERTIFICATE: &str = "this call needs a node's current certificate";
 fn holder<T>(request: &Request<T>) -> Result<Caller, Status> {
     let peer = Peer::of(request)?;
     let Some(Holder::Node(certificate)) = &peer.holder else { return Err(Status::unauthenticated(NO_CERTIFICATE)) };
-    Ok(Caller { certificate: certificate.clone(), address: peer.address })
+    Ok(Caller { certificate: certificate.clone(), address: peer.address, challenge: peer.challenge })
 }
 
 /// A connection can outlive the certificate that opened it.
@@ -50,7 +50,21 @@ impl Node for NodeApi {
     async fn enrol(&self, request: Request<EnrolRequest>) -> Result<Response<Credential>, Status> {
         let peer = Peer::of(&request)?;
         let (key, source) = (peer.proven_key(request.get_ref().proof.as_ref())?, peer.address);
-        reply(nodes::enrol(&self.0, request.into_inner(), key, source).await)
+        let offer =
+            tpm::offer(&self.0.core, request.get_ref().tpm.clone(), &key, &peer.challenge).map_err(to_status)?;
+        reply(nodes::enrol(&self.0, request.into_inner(), key, offer, source).await)
+    }
+
+    async fn challenge_tpm(&self, request: Request<TpmClaim>) -> Result<Response<TpmChallenge>, Status> {
+        let session = Peer::of(&request)?.challenge;
+        reply(tpm::challenge(&self.0.core, request.into_inner(), &session))
+    }
+
+    async fn move_key(&self, request: Request<MoveKeyRequest>) -> Result<Response<Credential>, Status> {
+        let (peer, MoveKeyRequest { name, old_proof, new_proof, tpm }) = (Peer::of(&request)?, request.get_ref());
+        let keys = [peer.proven_key(old_proof.as_ref())?, peer.proven_key(new_proof.as_ref())?];
+        let offer = tpm::offer(&self.0.core, tpm.clone(), &keys[1], &peer.challenge).map_err(to_status)?;
+        reply(tpm::move_key(&self.0, name, keys, offer, peer.address).await)
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<Credential>, Status> {

@@ -75,6 +75,7 @@ fn enrolment(detail: &NodeDetail, node: &NodeStatus, screen: Screen) -> String {
         ),
         ("token expires", detail.token_expires_at.clone()),
         ("enrolled", detail.enrolled_at.clone()),
+        ("TPM", detail.tpm_key.clone()),
         ("reported", detail.reported_at.clone()),
     ];
     let fields: Vec<_> = fields.into_iter().filter_map(|(label, value)| Some((label, value?))).collect();

@@ -135,6 +135,11 @@ impl ClusterKeys {
         Ok(hex::encode(self.derive_at(0, "secret fingerprint", name, &super::digest([value]))?))
     }
 
+    /// What a TPM must recover. `subject` has all that the answer is to vouch for.
+    pub fn tpm_secret(&self, subject: &[&[u8]]) -> Result<[u8; 32]> {
+        self.derive_at(self.key_serial(), "tpm activation", "", &super::digest(subject.iter().copied()))
+    }
+
     /// The hosted directory's serial when the present cluster key came into use.
     pub fn key_serial(&self) -> i64 {
         self.stored.later_cluster_keys.iter().filter_map(|later| later.serial).next_back().unwrap_or(0)

@@ -2,6 +2,7 @@
 
 use muster_inventory::EnrolPolicy;
 
+use super::TpmDenial;
 use crate::{clock, identity::NodeKey};
 
 /// What is stored about a name.
@@ -53,6 +54,8 @@ pub enum Denial {
     PoolFull,
     #[error("the hostname {0:?} is not among the pool's names")]
     NotInPool(String),
+    #[error(transparent)]
+    Tpm(#[from] TpmDenial),
 }
 
 /// A node's open stream, on whichever controller.

@@ -8,6 +8,7 @@ mod rollout;
 mod rows;
 pub mod selection;
 mod snapshot;
+mod tpm;
 
 pub use effect::Effect;
 pub use enrolment::{Denial, Enrolment, Online};
@@ -16,3 +17,4 @@ pub use refusal::{Reason, RefusalRow};
 pub use rollout::{Baseline, Job, Phase, RolloutKind, RolloutRow, Task, Turn};
 pub use rows::{ClusterRow, GenerationRow, HoldRow, HostKeyRow, Move, NodeRow, PackedReport, ReportRow};
 pub use snapshot::{ReadInventory, Snapshot, StoredState};
+pub use tpm::{ProvenTpm, TpmDenial};

@@ -16,6 +16,7 @@ pub enum Reason {
     TokenSpent,
     AddressNotAllowed,
     TokenRetired,
+    Tpm(String),
     Other(String),
 }
 
@@ -25,6 +26,7 @@ impl From<&Denial> for Reason {
             Denial::Spent => Self::TokenSpent,
             Denial::Address => Self::AddressNotAllowed,
             Denial::Retired => Self::TokenRetired,
+            Denial::Tpm(denial) => Self::Tpm(denial.to_string()),
             other => Self::Other(other.to_string()),
         }
     }
@@ -36,7 +38,7 @@ impl fmt::Display for Reason {
             Self::TokenSpent => Denial::Spent.fmt(f),
             Self::AddressNotAllowed => Denial::Address.fmt(f),
             Self::TokenRetired => Denial::Retired.fmt(f),
-            Self::Other(text) => text.fmt(f),
+            Self::Tpm(text) | Self::Other(text) => text.fmt(f),
         }
     }
 }

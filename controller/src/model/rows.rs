@@ -9,7 +9,7 @@ use muster_proto::{
 };
 use prost::Message;
 
-use super::Enrolment;
+use super::{Enrolment, ProvenTpm};
 use crate::words;
 
 #[derive(Clone)]
@@ -62,6 +62,8 @@ pub struct NodeRow {
     /// Those of the rotations that its machine has followed.
     pub root_mark: u32,
     pub key_mark: u32,
+    /// Boxed, since a status holds every row.
+    pub tpm: Option<Box<ProvenTpm>>,
 }
 
 impl NodeRow {
@@ -82,6 +84,7 @@ impl NodeRow {
             claimed_at: None,
             root_mark: 0,
             key_mark: 0,
+            tpm: None,
         }
     }
 

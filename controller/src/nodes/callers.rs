@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
-use muster_proto::NodeName;
+use muster_proto::{KEY_PROOF_BYTES, NodeName};
 
 use crate::{
     audit::{Actor, EventKind},
@@ -19,6 +19,8 @@ use crate::{
 pub struct Caller {
     pub certificate: NodeCertificate,
     pub address: IpAddr,
+    /// What a quote on this connection signs.
+    pub challenge: [u8; KEY_PROOF_BYTES],
 }
 
 impl Caller {

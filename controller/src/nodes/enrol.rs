@@ -12,14 +12,18 @@ use muster_proto::{
 use super::{
     Nodes,
     callers::{held_row, refuse},
+    tpm::require_unused,
 };
 use crate::{
     audit::{Actor, EventKind},
-    core::View,
+    core::{Core, View},
     failure::refusal,
     identity::NodeKey,
-    model::{Denial, NodeRow, Snapshot},
-    rules::enrolment::{Attempt, Grant, PoolName, decide, not_in_pool, pool_name, pool_policy},
+    model::{Denial, NodeRow, Snapshot, TpmDenial},
+    rules::{
+        enrolment::{Attempt, Grant, PoolName, decide, not_in_pool, pool_name, pool_policy},
+        tpm::{self, Offer},
+    },
     store::{Ban, Db, Transaction},
 };
 
@@ -34,11 +38,18 @@ struct Applicant {
     seed: Vec<u8>,
     has_retired_token: bool,
     key: NodeKey,
+    tpm: Offer,
     hostname: String,
     source: IpAddr,
 }
 
-pub async fn enrol(nodes: &Nodes, request: EnrolRequest, key: NodeKey, source: IpAddr) -> Result<Credential> {
+pub async fn enrol(
+    nodes: &Nodes,
+    request: EnrolRequest,
+    key: NodeKey,
+    tpm: Offer,
+    source: IpAddr,
+) -> Result<Credential> {
     let core = &nodes.core;
     let name: NodeName = request.name.parse().map_err(|_| refusal(WRONG_TOKEN))?;
     let (seed, keys) = (core.read().await?.token_seed(&name).await?, core.keys());
@@ -50,11 +61,15 @@ pub async fn enrol(nodes: &Nodes, request: EnrolRequest, key: NodeKey, source: I
         core.record_stranger(Actor::Machine(source).event(EventKind::Refusal, &name, detail)).await;
         bail!(refusal(WRONG_TOKEN));
     };
-    let applicant = Applicant { name: name.clone(), seed, has_retired_token, key, hostname: request.hostname, source };
+    let applicant =
+        Applicant { name: name.clone(), seed, has_retired_token, key, tpm, hostname: request.hostname, source };
     let view = core.view.clone();
     match core.commit(move |db| Box::pin(async move { admit(db, &view, &applicant).await })).await {
         Ok(node) => credential(nodes, &node, &key),
         Err(error) => match error.downcast_ref::<Denial>() {
+            Some(denial @ Denial::Tpm(TpmDenial::NotOffered)) => {
+                bail!(tonic::Status::failed_precondition(denial.to_string()))
+            }
             // Only the machine is told its key, so that an operator has to learn it from the right one.
             Some(denial @ Denial::Retired) => {
                 let refused = refuse(core, &name, source, denial.into()).await;
@@ -67,17 +82,21 @@ pub async fn enrol(nodes: &Nodes, request: EnrolRequest, key: NodeKey, source: I
 }
 
 pub async fn renew(nodes: &Nodes, name: &str, key: NodeKey) -> Result<Credential> {
-    let mut db = nodes.core.read().await?;
-    let name = name.parse().map_err(|_| refusal("that is not a node's name"))?;
-    // A key that the controller has never seen is told nothing of the name.
-    if db.node_with_key(&key).await?.is_none() && !db.is_banned(&key).await? {
-        bail!(refusal(format!("this machine does not hold the name {name}")));
-    }
-    held_row(&mut db, &name, &key).await?;
-    credential(nodes, &name, &key)
+    credential(nodes, &require_holder(&nodes.core, name, &key).await?.name, &key)
 }
 
-fn credential(nodes: &Nodes, name: &NodeName, key: &NodeKey) -> Result<Credential> {
+/// For a caller that has no certificate.
+pub(super) async fn require_holder(core: &Core, name: &str, key: &NodeKey) -> Result<NodeRow> {
+    let mut db = core.read().await?;
+    let name = name.parse().map_err(|_| refusal("that is not a node's name"))?;
+    // A key that the controller has never seen is told nothing of the name.
+    if db.node_with_key(key).await?.is_none() && !db.is_banned(key).await? {
+        bail!(refusal(format!("this machine does not hold the name {name}")));
+    }
+    held_row(&mut db, &name, key).await
+}
+
+pub(super) fn credential(nodes: &Nodes, name: &NodeName, key: &NodeKey) -> Result<Credential> {
     let (keys, lifetime) = (nodes.core.keys(), nodes.certificate_lifetime);
     Ok(Credential {
         name: name.to_string(),
@@ -97,10 +116,13 @@ async fn admit(db: &mut Transaction, view: &View, applicant: &Applicant) -> Resu
     let snapshot = view.snapshot();
     snapshot.require_readable()?;
     let (held, key_is_banned) = (db.node_with_key(key).await?, db.is_banned(key).await?);
+    let proven = applicant.tpm.proven();
     let (mut row, policy) = match snapshot.inventory().pools.get(name) {
         Some(_) if key_is_banned => bail!(Denial::Banned),
         Some(pool) => {
-            let own = held.clone().filter(|row| row.pool.as_deref() == Some(name.as_str()));
+            // A machine with no disk has a new key at each boot, and is known by its TPM.
+            let of_tpm = if let Some(tpm) = proven { db.node_with_tpm(&tpm.key).await? } else { None };
+            let own = held.clone().or(of_tpm).filter(|row| row.pool.as_deref() == Some(name.as_str()));
             let row = if let Some(row) = own { row } else { offer(db, &snapshot, pool, applicant).await? };
             (row, pool_policy(pool))
         }
@@ -113,24 +135,31 @@ async fn admit(db: &mut Transaction, view: &View, applicant: &Applicant) -> Resu
     // After a restore, the holder may be a machine that the backup does not know.
     let holder_is_offline = !snapshot.paused && view.presence.absence(&row).is_some();
     let attempt = Attempt { key: *key, key_is_banned, source: *source, holder_is_offline, now: db.now() };
-    if decide(&row.enrolment, &policy, &attempt)? != Grant::Repeat {
+    let node = snapshot.inventory().node(row.name.as_str()).context("the inventory is being applied")?;
+    let tpm_policy = snapshot.resolver.access(node).tpm;
+    if tpm::decide(decide(&row.enrolment, &policy, &attempt), &tpm_policy, &row, &applicant.tpm)? != Grant::Repeat {
         if held.is_some() {
             bail!(Denial::KeyInUse);
         }
-        if applicant.has_retired_token && !db.is_admitted(name, &key_fingerprint(key.as_bytes())).await? {
+        if let Some(tpm) = proven {
+            require_unused(db, tpm, &row.name).await?;
+        }
+        let needs_admission = applicant.has_retired_token && !applicant.tpm.identifies(&tpm_policy, &row);
+        if needs_admission && !db.is_admitted(name, &key_fingerprint(key.as_bytes())).await? {
             bail!(Denial::Retired);
         }
         // The claim stays, so that a lost reply can be asked for again.
         let claimed_at = row.claimed_at;
         db.release(&mut row, Ban::Key, attempt.now).await?;
-        (row.enrolment.key, row.claimed_at) = (Some(*key), claimed_at);
+        (row.enrolment.key, row.claimed_at, row.tpm) = (Some(*key), claimed_at, proven.copied().map(Box::new));
         row.enrolled_at = Some(attempt.now);
         // It has none of the older keys.
         (row.root_mark, row.key_mark) = (snapshot.keys.root_mark(), snapshot.key_mark(&row.name));
-        row.address = snapshot.inventory().node(row.name.as_str()).filter(|node| node.ip.is_none()).map(|_| *source);
+        row.address = node.ip.is_none().then_some(*source);
         db.put_node(&row).await?;
         db.clear_refusal(row.name.as_str()).await?;
-        db.record(&Actor::Machine(*source).event(EventKind::Enrol, &row.name, "")).await?;
+        let detail = proven.map(|tpm| format!("with the TPM {}", tpm.key)).unwrap_or_default();
+        db.record(&Actor::Machine(*source).event(EventKind::Enrol, &row.name, detail)).await?;
     }
     // Within the write, since the next machine in the same commit must not find this one offline.
     view.presence.expect(&row.name);

@@ -9,6 +9,7 @@ mod following;
 pub mod pace;
 pub mod reports;
 mod session;
+pub mod tpm;
 mod transfers;
 mod updates;
 

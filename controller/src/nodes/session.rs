@@ -29,6 +29,7 @@ use super::{
     callers::{Caller, authorise, refuse},
     following::Following,
     pace, reports,
+    tpm::Attestation,
     transfers::Transfer,
     updates::Updates,
 };
@@ -68,6 +69,7 @@ struct Conversation<'a> {
     askers: HashMap<u64, u32>,
     whereabouts: Whereabouts,
     following: Following,
+    attestation: Box<Attestation>,
     /// Those for whom the node has been asked for its log.
     log_readers: Vec<oneshot::Sender<Log>>,
 }
@@ -118,11 +120,15 @@ impl Session {
     ) -> Result<()> {
         let core = &self.nodes.core;
         let first = tokio::time::timeout(HELLO_TIMEOUT, inbox.try_next()).await.context("no Hello came")??;
-        let Some(agent_message::Body::Hello(hello)) = first.and_then(|message| message.body) else {
+        let Some(agent_message::Body::Hello(mut hello)) = first.and_then(|message| message.body) else {
             bail!(Status::invalid_argument("a stream opens with Hello"));
         };
         Box::pin(compare_pasts(core, self.caller.name(), &hello)).await?;
-        let mut following = Following::new(&Box::pin(authorise(core, &self.caller)).await?, hello.root_mark);
+        let (mut following, attestation) = {
+            let row = Box::pin(authorise(core, &self.caller)).await?;
+            let attestation = Attestation::new(&row, hello.quote.take(), &self.caller.challenge);
+            (Following::new(&row, hello.root_mark), attestation.into())
+        };
         Box::pin(following.note_roots(core, &self.caller, hello.root_mark)).await?;
         let (stored_address, may_lack) = (Mutex::default(), Notify::new());
         let conversation = Conversation {
@@ -136,6 +142,7 @@ impl Session {
             askers: HashMap::new(),
             whereabouts: Whereabouts { calls_from: self.caller.address, former: None, interfaces: Vec::new() },
             following,
+            attestation,
             log_readers: Vec::new(),
         };
         let certificate = &self.caller.certificate;
@@ -234,7 +241,7 @@ impl Conversation<'_> {
         may_lack: &Notify,
     ) -> Result<()> {
         let live = &self.session.live;
-        self.tell_of_roots().await?;
+        self.tell_of_keys().await?;
         loop {
             tokio::select! {
                 message = inbox.try_next() => {
@@ -248,14 +255,19 @@ impl Conversation<'_> {
                 send(self.outbox, Body::Ping(Ping {})).await?;
             }
             self.session.send_orders(self.outbox).await?;
-            self.tell_of_roots().await?;
+            self.tell_of_keys().await?;
             self.ask_for_log().await?;
             self.pass_on_commands().await?;
         }
     }
 
-    async fn tell_of_roots(&mut self) -> Result<()> {
-        let Some(mark) = self.following.news(&self.session.nodes.core) else { return Ok(()) };
+    /// Asks the node to move its key or to renew its certificate, if that is due.
+    async fn tell_of_keys(&mut self) -> Result<()> {
+        let core = &self.session.nodes.core;
+        if let Some(wish) = self.attestation.news(&core.snapshot(), self.session.caller.name()) {
+            send(self.outbox, Body::TpmWanted(wish)).await?;
+        }
+        let Some(mark) = self.following.news(core) else { return Ok(()) };
         send(self.outbox, Body::RootMark(mark)).await
     }
 
@@ -318,6 +330,7 @@ impl Conversation<'_> {
             }
             Some(agent_message::Body::Facts(mut facts)) => {
                 untrusted::clean_facts(&mut facts);
+                self.attestation.correct_facts(&mut facts);
                 self.whereabouts.note(&facts);
                 self.facts = Some(facts.into());
             }
@@ -340,6 +353,7 @@ impl Conversation<'_> {
         report.needs_upgrade = self.needs_upgrade;
         self.whereabouts.former = *lock(self.stored_address);
         self.check_address(&mut report);
+        self.attestation.correct_report(&nodes.core.snapshot(), caller.name(), &mut report);
         let sequence = report.sequence;
         self.following.note_report(&nodes.core, caller, &report).await?;
         reports::store(&nodes.core, caller, report, self.facts.take()).await?;

@@ -71,6 +71,7 @@ pub async fn node_detail(view: &View, name: &str) -> Result<NodeDetail> {
         last_error,
         last_error_at: last_error_at.map(words::timestamp),
         refusals,
+        tpm_key: row.tpm.as_ref().map(|tpm| tpm.key.to_string()),
         status: Some(status),
     })
 }

@@ -55,6 +55,7 @@ enum Remedy {
     Launch,
     AllowAddress,
     Admit,
+    MendTpm,
     Reset,
     Rebuild,
     Replace,
@@ -77,20 +78,14 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
             && (evidence.is_fresh || !evidence.online)
             && evidence.spec_fault.is_none();
     let diagnosis = Diagnosis { is_current, ..judge_node(evidence) };
-    let is_contested = evidence.refusal.is_some_and(|refusal| {
-        refusal.reason == Reason::TokenSpent && evidence.reported_at.is_none_or(|time| time <= refusal.refused_at)
-    });
-    if is_contested && !evidence.online && evidence.serving && evidence.row.enrolment.key.is_some() {
-        let cause = "another machine has its user data, and is refused".into();
-        return Diagnosis {
-            state: diagnosis.state,
-            cause,
-            is_contested,
-            remedy: Remedy::Replace,
-            ..Diagnosis::default()
-        };
-    }
-    diagnosis
+    let is_away = !evidence.online && evidence.serving && evidence.row.enrolment.key.is_some();
+    let latest = evidence.refusal.filter(|refusal| evidence.reported_at.is_none_or(|time| time <= refusal.refused_at));
+    let (cause, remedy, is_contested) = match latest.filter(|_| is_away).map(|refusal| &refusal.reason) {
+        Some(Reason::TokenSpent) => ("another machine has its user data, and is refused".into(), Remedy::Replace, true),
+        Some(Reason::Tpm(why)) => (format!("refused: {why}"), Remedy::MendTpm, false),
+        _ => return diagnosis,
+    };
+    Diagnosis { state: diagnosis.state, cause, is_contested, remedy, ..Diagnosis::default() }
 }
 
 fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {
@@ -110,6 +105,7 @@ fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {
                 let remedy = match refusal.reason {
                     Reason::AddressNotAllowed => Remedy::AllowAddress,
                     Reason::TokenRetired => Remedy::Admit,
+                    Reason::Tpm(_) => Remedy::MendTpm,
                     _ => Remedy::Launch,
                 };
                 (format!("refused: {}", refusal.reason), remedy)
@@ -278,6 +274,7 @@ impl Diagnosis {
                 "Whoever has the old keys has this token too. If the machine is yours, `muster-agent status` on it shows its \
                  key: run `muster admit {name} KEY`. Or launch it again with new user data."
             ),
+            Remedy::MendTpm => "The machine keeps trying, and comes back by itself once that is mended.".into(),
             Remedy::Reset => format!("Run `muster reset {name}`. A machine that is waiting then enrols by itself."),
             Remedy::Rebuild if row.pool.is_some() => format!("To free the name, run `muster reset {name}`."),
             Remedy::Rebuild => {

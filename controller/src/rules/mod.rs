@@ -28,6 +28,7 @@ pub mod status;
 #[cfg(test)]
 mod testing;
 pub mod timeline;
+pub mod tpm;
 pub mod untrusted;
 pub mod upgrades;
 pub mod waves;

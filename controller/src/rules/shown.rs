@@ -88,6 +88,8 @@ fn one_spec(node: &Node, Resolved { spec, access, family, .. }: &Resolved) -> Re
         "expires": expires,
         "reuse": if access.enrol.reuse { "when-offline" } else { "never" },
         "allow_from": node.pool.as_ref().map(|pool| &pool.allow_from).or(access.enrol.allow_from.as_ref()),
+        "tpm": access.tpm.is_required.then_some("required"),
+        "tpm_keys": Some(Vec::from_iter(access.tpm.keys.iter().map(ToString::to_string))).filter(|keys| !keys.is_empty()),
         "protect_metadata": spec.metadata_guard.is_some(),
         "metadata_addresses": spec.metadata_guard.as_ref().map(|guard| &guard.addresses),
         "metadata_users": spec.metadata_guard.as_ref().map(|guard| &guard.users).filter(|users| !users.is_empty()),

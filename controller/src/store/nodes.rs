@@ -1,7 +1,7 @@
 //! Names, the keys that hold them, and the keys that never will again.
 
-use anyhow::Result;
-use muster_inventory::KnownNodes;
+use anyhow::{Context, Result};
+use muster_inventory::{KnownNodes, TpmKey};
 use muster_proto::{Family, NodeName};
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     identity::NodeKey,
-    model::{Effect, Enrolment, NodeRow},
+    model::{Effect, Enrolment, NodeRow, ProvenTpm},
 };
 
 /// Whether a key that loses its name may enrol again.
@@ -29,7 +29,12 @@ impl FromRow for NodeRow {
         let enrolment = Enrolment { armed_at, key, revoked_at };
         let (family, revision) = (row.take::<Option<String>>()?.and_then(|word| Family::named(&word)), row.take()?);
         let (claimed_at, root_mark, key_mark) = row.take()?;
+        let tpm = row.take::<Option<Vec<u8>>>()?.zip(row.take::<Option<Vec<u8>>>()?).map(|(key, attestation_key)| {
+            let parts = key.try_into().ok().zip(attestation_key.try_into().ok()).context("a TPM's keys are damaged");
+            parts.map(|(key, attestation_key)| ProvenTpm { key: TpmKey(key), attestation_key }.into())
+        });
         Ok(Self {
+            tpm: tpm.transpose()?,
             name,
             pool,
             position,
@@ -51,7 +56,7 @@ macro_rules! select_nodes {
     ($rest:literal) => {
         concat!(
             "SELECT name, pool, position, seed, armed_at, public_key, key_changed_at, enrolled_at,
-                 revoked_at, address, family, revision, claimed_at, root_mark, key_mark
+                 revoked_at, address, family, revision, claimed_at, root_mark, key_mark, tpm_key, attestation_key
              FROM nodes ",
             $rest
         )
@@ -65,6 +70,10 @@ impl Db {
 
     pub async fn node_with_key(&mut self, key: &NodeKey) -> Result<Option<NodeRow>> {
         self.optional(select_nodes!("WHERE public_key = $1"), values![key]).await
+    }
+
+    pub async fn node_with_tpm(&mut self, key: &TpmKey) -> Result<Option<NodeRow>> {
+        self.optional(select_nodes!("WHERE tpm_key = $1"), values![key.0.to_vec()]).await
     }
 
     pub async fn nodes(&mut self) -> Result<Vec<NodeRow>> {
@@ -139,7 +148,10 @@ impl Transaction {
             claimed_at,
             root_mark,
             key_mark,
+            tpm,
         } = node;
+        let (tpm_key, attestation_key) =
+            tpm.as_ref().map(|tpm| (tpm.key.0.to_vec(), tpm.attestation_key.to_vec())).unzip();
         let (Enrolment { armed_at, key, revoked_at }, address) =
             (enrolment, address.map(|address| address.to_string()));
         if address.is_some() || family.is_some() {
@@ -147,11 +159,11 @@ impl Transaction {
         }
         self.run(
             "INSERT INTO nodes (name, pool, position, seed, armed_at, public_key, key_changed_at, enrolled_at, revoked_at,
-                 address, revision, family, claimed_at, root_mark, key_mark)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                 address, revision, family, claimed_at, root_mark, key_mark, tpm_key, attestation_key)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
              ON CONFLICT (name) DO UPDATE SET pool = $2, position = $3, seed = $4, armed_at = $5, public_key = $6,
                  key_changed_at = $7, enrolled_at = $8, revoked_at = $9, address = $10, revision = $11, family = $12,
-                 claimed_at = $13, root_mark = $14, key_mark = $15",
+                 claimed_at = $13, root_mark = $14, key_mark = $15, tpm_key = $16, attestation_key = $17",
             values![
                 name,
                 pool,
@@ -167,7 +179,9 @@ impl Transaction {
                 family.map(Family::word),
                 claimed_at,
                 root_mark,
-                key_mark
+                key_mark,
+                tpm_key,
+                attestation_key
             ],
         )
         .await
@@ -199,8 +213,16 @@ impl Transaction {
             }
         }
         row.key_changed_at = time;
-        (row.address, row.family, row.claimed_at) = (None, None, None);
+        (row.address, row.family, row.claimed_at, row.tpm) = (None, None, None, None);
         Ok(key)
+    }
+
+    /// The machine stays the same, and keeps all else. The caller stores the row.
+    pub async fn replace_key(&mut self, row: &mut NodeRow, key: NodeKey, time: i64) -> Result<()> {
+        let Some(old) = row.enrolment.key.replace(key).filter(|old| *old != key) else { return Ok(()) };
+        self.cause(Effect::Released(row.name.clone(), old));
+        row.key_changed_at = time;
+        self.ban(&old, &row.name, time).await
     }
 
     pub(super) async fn ban(&mut self, key: &NodeKey, name: &NodeName, now: i64) -> Result<()> {

@@ -17,13 +17,15 @@ const REPEAT_SECONDS: i64 = 60;
 const TOKEN_SPENT: &str = "the token was already used by another machine";
 const ADDRESS_NOT_ALLOWED: &str = "the machine's address is outside `allow_from`";
 const TOKEN_RETIRED: &str = "retired token";
+const TPM: &str = "TPM: ";
 
-fn stored(reason: &Reason) -> &str {
+fn stored(reason: &Reason) -> String {
     match reason {
-        Reason::TokenSpent => TOKEN_SPENT,
-        Reason::AddressNotAllowed => ADDRESS_NOT_ALLOWED,
-        Reason::TokenRetired => TOKEN_RETIRED,
-        Reason::Other(text) => text,
+        Reason::TokenSpent => TOKEN_SPENT.into(),
+        Reason::AddressNotAllowed => ADDRESS_NOT_ALLOWED.into(),
+        Reason::TokenRetired => TOKEN_RETIRED.into(),
+        Reason::Tpm(text) => format!("{TPM}{text}"),
+        Reason::Other(text) => text.clone(),
     }
 }
 
@@ -33,7 +35,7 @@ impl FromRow for Reason {
             TOKEN_SPENT => Self::TokenSpent,
             ADDRESS_NOT_ALLOWED => Self::AddressNotAllowed,
             TOKEN_RETIRED => Self::TokenRetired,
-            text => Self::Other(text.to_owned()),
+            text => text.strip_prefix(TPM).map_or_else(|| Self::Other(text.into()), |text| Self::Tpm(text.into())),
         })
     }
 }

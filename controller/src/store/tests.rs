@@ -17,8 +17,8 @@ use crate::{
         operators::{Operator, Role},
     },
     model::{
-        AccountRow, Baseline, DirectoryRow, Domain, GenerationRow, HoldRow, HostKeyRow, Job, Move, NodeRow, Reason,
-        RefusalRow, RolloutKind, RolloutRow, Task, Turn,
+        AccountRow, Baseline, DirectoryRow, Domain, GenerationRow, HoldRow, HostKeyRow, Job, Move, NodeRow, ProvenTpm,
+        Reason, RefusalRow, RolloutKind, RolloutRow, Task, Turn,
     },
 };
 
@@ -78,6 +78,7 @@ async fn each_case(store: &Store) -> Result<()> {
     write(store, |db| Box::pin(names_and_reports(db))).await?;
     write(store, |db| Box::pin(keys_and_secrets(db))).await?;
     write(store, |db| Box::pin(hosted_directory(db))).await?;
+    write(store, |db| Box::pin(rotation(db))).await?;
     write(store, |db| Box::pin(refusals_push_out_only_each_other_and_no_id_comes_back(db))).await?;
     a_failed_write_undoes_itself_alone(store).await
 }
@@ -219,6 +220,32 @@ async fn keys_and_secrets(db: &mut Transaction) -> Result<()> {
     let ada = db.operator("ada").await?.unwrap();
     assert_eq!((ada.role, ada.key, ada.elevation, db.operators().await?.len()), (role, key, elevation, 1));
     assert_eq!(ada.pool.as_ref().map(|pool| pool.as_str()), Some("burst"));
+    Ok(())
+}
+
+async fn rotation(db: &mut Transaction) -> Result<()> {
+    let (waiting, tpm) =
+        (name("waiting"), ProvenTpm { key: muster_inventory::TpmKey([5; 32]), attestation_key: [4; 65] });
+    let mut row = NodeRow::new(waiting.clone(), b"old".to_vec(), Some(1));
+    db.put_node(&row).await?;
+    db.mark_printed(&waiting).await?;
+    db.retire_tokens().await?;
+    db.replace_seed("waiting", b"new").await?;
+    assert_eq!(
+        (db.retired_seeds(&waiting).await?, db.token_seed(&waiting).await?),
+        (vec![b"old".to_vec()], Some(b"new".to_vec()))
+    );
+    assert!(db.names_due_with_retired_tokens().await?.contains(&waiting));
+    db.admit_key(&waiting, "0f").await?;
+    assert!(db.is_admitted(&waiting, "0f").await? && !db.is_admitted(&name("n1"), "0f").await?);
+
+    (row.enrolment.key, row.tpm) = (Some(key(9)), Some(tpm.into()));
+    db.put_node(&row).await?;
+    db.put_root_mark(&key(9), u32::MAX).await?;
+    db.put_key_mark(&key(9), 7).await?;
+    let stored = db.node_with_tpm(&tpm.key).await?.unwrap();
+    assert_eq!((stored.tpm.as_deref(), stored.root_mark, stored.key_mark), (Some(&tpm), u32::MAX, 7));
+    assert!(!db.names_due_with_retired_tokens().await?.contains(&waiting));
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use muster_proto::{NodeName, spec::MetadataGuard};
 
 use super::{RoleReader, ssh};
 use crate::{
+    TpmPolicy,
     keys::{
         Keys,
         Shape::{self, *},
@@ -25,11 +26,18 @@ pub const ENROL: Keys = Keys {
         key("expires", Shape::Duration, "How long an unused token lasts, or `never`. Default: 7d."),
         key("reuse", Choice(&REUSE), "Whether a new machine may take the name while its holder is offline."),
         key("allow_from", Texts, "Where a machine may enrol from: network names, CIDRs, addresses or `anywhere`."),
+        key("tpm", Choice(&TPM), "Whether the node's key must be in a TPM. Default: off, or required with `tpm_keys`."),
+        key(
+            "tpm_keys",
+            Texts,
+            "The TPMs that may take the name, each as `sha256:` and the hash of its endorsement key.",
+        ),
         key("protect_metadata", Flag, "Only root may reach the metadata service. Default: true."),
         key("metadata_addresses", Texts, "The metadata service's addresses."),
         key("metadata_users", Texts, "Accounts besides root that may reach the metadata service."),
     ],
 };
+const TPM: [(&str, bool); 2] = [("off", false), ("required", true)];
 const REUSE: [(&str, bool); 2] = [("never", false), ("when-offline", true)];
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(7 * 86_400);
@@ -40,6 +48,7 @@ pub fn read(r: &RoleReader<'_>, config: &Yaml) -> Access {
         config.get("ssh").and_then(|ssh| ssh.get("host_keys")).and_then(|keys| r.fields(keys, &ssh::HOST_KEYS));
     Access {
         enrol: r.never_held(enrol, || read_enrol(r, enrol)),
+        tpm: r.never_held(enrol, || read_tpm(r, enrol)),
         host_keys: r.never_held(host_keys, || host_keys.map(|yaml| ssh::read_host_keys(r, yaml)).unwrap_or_default()),
         ssh_port: ssh::read_port(r, config),
         upgrade: super::packages::read_upgrade(r, config),
@@ -69,6 +78,14 @@ pub fn read_metadata_guard(r: &RoleReader<'_>, config: &Yaml) -> Option<Metadata
         let users = r.list(get("metadata_users"), |user| r.parse(user));
         r.flag(get("protect_metadata"), true).then_some(MetadataGuard { addresses, port: usual.port, users })
     })
+}
+
+fn read_tpm(r: &RoleReader<'_>, enrol: Option<&Yaml>) -> TpmPolicy {
+    let get = |key| enrol.and_then(|enrol| enrol.get(key));
+    let read_key = |key: &Yaml| r.expect(key, "`sha256:` and 64 hexadecimal digits", |text| text.parse().ok());
+    let keys = get("tpm_keys").map(|list| r.non_empty_list(Some(list), read_key));
+    let is_required = get("tpm").and_then(|yaml| r.choice(yaml, &TPM)).unwrap_or(keys.is_some());
+    TpmPolicy { is_required, keys: keys.filter(|_| is_required).unwrap_or_default() }
 }
 
 fn read_enrol(r: &RoleReader<'_>, enrol: Option<&Yaml>) -> EnrolPolicy {

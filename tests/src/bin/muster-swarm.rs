@@ -117,7 +117,7 @@ async fn play(mut events: mpsc::UnboundedReceiver<Event>, received: watch::Sende
                 tally.move_ready(&mut ready_at, reported.map(|(generation, _)| generation));
                 tally.reports += 1;
             }
-            Event::Stored(_) | Event::Orders(_) => {}
+            Event::Stored(_) | Event::Orders(_) | Event::KeyStays(_) => {}
             Event::Command(request) => {
                 // As `uname -r` would, on a cluster that is half patched.
                 let stdout = format!("5.14.0-{}.el9.x86_64\n", 503 + fastrand::u16(..2));
@@ -150,6 +150,7 @@ async fn boot(nodes: Vec<(Bootstrap, Identity)>) {
                 dialler: Dialler { settings, identity, patience },
                 save,
                 hostname,
+                may_move_key: false,
                 family: Some(muster_proto::Family::Debian),
                 received,
                 parts,

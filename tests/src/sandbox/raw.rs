@@ -91,7 +91,7 @@ impl RawNode {
 
     pub fn enrol_request(&self, proof: KeyProof) -> EnrolRequest {
         let (name, token) = (self.settings.name.to_string(), self.settings.token.expose().clone());
-        EnrolRequest { name, token, proof: Some(proof), hostname: String::new() }
+        EnrolRequest { name, token, proof: Some(proof), ..EnrolRequest::default() }
     }
 
     pub async fn enrol(&mut self) -> Result<String> {

@@ -24,7 +24,7 @@ const ANYONE: &str = "stranger node head revoked launcher reader writer admin el
 
 /// Methods, and who gets past their check of the caller.
 const METHODS: [(&str, &str, &str); 8] = [
-    ("Node", "Enrol Renew", ANYONE),
+    ("Node", "Enrol ChallengeTpm MoveKey Renew", ANYONE),
     ("Access", "Login FollowRoot", ANYONE),
     ("Node", "Session FetchParts PrepareJoin ClaimDomain GetFirstPasswords FetchAgent", "node head"),
     ("Operator", "GetStatus GetNode", "head launcher reader writer admin elevated local"),
@@ -123,6 +123,7 @@ async fn gets_through(channel: Channel, path: &str) -> Result<bool> {
         Code::InvalidArgument | Code::NotFound => true,
         Code::PermissionDenied => [
             "the proof of the key",
+            "claim is not valid",
             "joins the directory",
             "is not a server",
             "may use only the names",

@@ -29,6 +29,7 @@ mod running;
 mod secrets;
 mod site;
 mod systemd;
+mod tpm;
 mod truth;
 mod waves;
 

@@ -32,7 +32,7 @@ fn write_inventory(lab: &Lab, word: &str, ssh_port: u16) -> Result<()> {
 fn a_lost_bastion_and_damaged_state_are_recovered_by_the_manual() -> Result<()> {
     Lab::test_without_domain(|lab| {
         let shell = &mut lab.controller().shell();
-        stage("deploy, back up, and change the cluster", || set_up(lab, shell))?;
+        stage("deploy, rotate every key, back up, and change the cluster", || set_up(lab, shell))?;
         stage("the bastion is destroyed, and a new one takes its place", || replace_bastion(lab, shell))?;
         stage("a machine with only the bastion's user data is not trusted", || first_boot_key_is_dead(lab, shell))?;
         stage("deploy leaves alone state and keys that it did not bring", || deploy_overwrites_nothing(lab, shell))?;
@@ -48,8 +48,10 @@ fn set_up(lab: &Lab, shell: &mut Shell<'_>) -> Result<()> {
     lab.controller().trust_hosts()?;
     [&HEAD, &NODE].iter().try_for_each(|machine| lab.container(machine).launch())?;
     shell.run("muster deploy head1")?;
-    assert_has(&shell.refusal(backup.trim())?, "this copy was frozen");
-    shell.run(&format!("export MUSTER_CONTROLLER=ssh://head1\nmuster wait\n{backup}"))?;
+    assert_eq!(shell.run("ls state; ls muster-*.age | wc -l")?, "bastion.json\n1\n");
+    assert_has(&shell.refusal(backup.trim())?, "the controller has moved to head1");
+    shell.run(&format!("export MUSTER_CONTROLLER=ssh://head1\nmuster wait\nmuster rotate all --yes\n{backup}"))?;
+    shell.run(&format!("muster export known-hosts >{}", ssh::known_hosts(lab).display()))?;
     write_inventory(lab, "second", 22)?;
     shell.run("muster apply muster.yaml; muster wait").map(drop)
 }

@@ -35,18 +35,20 @@ const DROP_INS: &str = "/etc/ssh/sshd_config.d/*.conf";
 const ADMIN_KEYS: &str = "/etc/ssh/muster_admin_keys";
 
 fn plan(plan: &mut Plan) -> Result<()> {
-    for key in &plan.context.desired.assignment().host_keys {
-        plan_key(plan, key)?;
-    }
+    let host_keys = &plan.context.desired.assignment().host_keys;
+    let has_new_keys = plan.changes_files(|plan| host_keys.iter().try_for_each(|key| plan_key(plan, key)))?;
     if plan.host.is_sandbox() {
         return Ok(());
     }
     plan.take_login_turn();
-    plan_settings(plan)?;
-    plan_admin_keys(plan)?;
-    let moving = port::plan(plan)?;
-    trust::plan(plan)?;
-    let changed = plan.finish_files()?;
+    let mut moving = port::Move::default();
+    let has_new_settings = plan.changes_files(|plan| {
+        plan_settings(plan)?;
+        port::plan(plan).map(|planned| moving = planned)
+    })?;
+    // sshd reads these at each login.
+    let has_new_lists = plan.changes_files(|plan| plan_admin_keys(plan).and_then(|()| trust::plan(plan)))?;
+    let drops_files = plan.changes_files(|plan| plan.finish_files().map(drop))?;
 
     plan.guard(|context| {
         // Side by side, since every service waits for this.
@@ -57,10 +59,13 @@ fn plan(plan: &mut Plan) -> Result<()> {
         })?;
         trust::verify(context)
     });
-    if changed || moving.reloads_firewalld {
+    // A restart turns callers away for a moment, which a rotation of the keys must not.
+    let needs_restart = has_new_settings || drops_files || plan.is_owed() || moving.reloads_firewalld;
+    let restarts = needs_restart || (has_new_keys || has_new_lists) && !daemon::plan_gentle_change(plan)?;
+    if restarts {
         daemon::plan_restart(plan, moving.port, moving.reloads_firewalld)?;
     }
-    daemon::plan_running(plan, changed || moving.reloads_firewalld)?;
+    daemon::plan_running(plan, restarts)?;
     moving.stale.into_iter().for_each(|port| plan.run(ufw::withdraw_ssh(port)));
     Ok(())
 }
@@ -112,13 +117,17 @@ pub fn is_read_by_sshd(path: &str) -> bool {
     path == CONFIG || path.starts_with("/etc/ssh/sshd_config.d/")
 }
 
+fn served_keys(context: &Context) -> impl Iterator<Item = &HostKey> {
+    let fips = attribute(context.host.observed("/proc/sys/crypto/fips_enabled")) == "1";
+    context.desired.assignment().host_keys.iter().filter(move |key| !(fips && key.kind == "ed25519"))
+}
+
 fn settings(context: &Context) -> Vec<Setting> {
     let spec = &context.desired.spec;
     let mut settings = vec![("PasswordAuthentication", if spec.ssh.password_login { "yes" } else { "no" }.into())];
     settings.extend((!spec.ssh.password_login).then(|| ("KbdInteractiveAuthentication", "no".into())));
     settings.extend(spec.ssh.port.map(|port| ("Port", port.to_string())));
-    let fips = attribute(context.host.observed("/proc/sys/crypto/fips_enabled")) == "1";
-    for key in context.desired.assignment().host_keys.iter().filter(|key| !(fips && key.kind == "ed25519")) {
+    for key in served_keys(context) {
         settings.push(("HostKey", key_path(key)));
         settings.extend((!key.certificate.is_empty()).then(|| ("HostCertificate", key_path(key) + "-cert.pub")));
     }

@@ -15,3 +15,8 @@ CREATE TABLE retired_tokens (
     PRIMARY KEY (name, seed)
 );
 CREATE TABLE admitted_keys (name TEXT NOT NULL, fingerprint TEXT NOT NULL, PRIMARY KEY (name, fingerprint));
+
+-- For a key that is in a TPM: the SHA-256 of that TPM's endorsement key, and the key that signs its quotes.
+ALTER TABLE nodes ADD COLUMN tpm_key BLOB;
+ALTER TABLE nodes ADD COLUMN attestation_key BLOB;
+CREATE UNIQUE INDEX nodes_by_tpm ON nodes (tpm_key) WHERE tpm_key IS NOT NULL;
