@@ -33,12 +33,12 @@ admin: {{user: labadmin, ssh_keys: ['{}']}}
 secrets: {{munge: {{generate: bytes}}}}
 nodes:
   head1: {{ip: 10.77.0.21, roles: [member]}}
-  'dc[1-2]': {{ip: 10.77.0.22}}
+  'dc[1-2]': {{ip_from: 10.77.0.22}}
   n1: {{ip: 10.77.0.24, roles: [member]}}
   late: {{ip: 10.77.0.25, roles: [member]}}
-directory: {{type: hosted, domain: ad.lab.test, servers: [dc1, dc2], users: {{ann: {{}}}}}}
+directory: {{type: hosted, domain: ad.lab.test, servers: [dc1, dc2], groups: {{lab1: {{}}}}, users: {{ann: {{groups: [lab1]}}}}}}
 roles:
-  member: {{ssh: {{password_login: true, trust_hosts: ['@member']}}, directory: {{}}, files: {{/etc/munge: {{secret: munge}}}}}}
+  member: {{ssh: {{password_login: true, trust_hosts: ['@member']}}, directory: {{login_groups: [lab1]}}, files: {{/etc/munge: {{secret: munge}}}}}}
 ",
         ssh::admin_public_key(lab)?
     ))
@@ -70,7 +70,7 @@ fn every_key_of_a_deployed_cluster_is_rotated_and_no_login_fails() -> Result<()>
             shell.run(&format!(
                 "MUSTER_BACKUP_PASSPHRASE={passphrase} muster --state stolen-backup restore first.age"
             ))?;
-            shell.run("cp -a state stolen; cp -a state colleague; export MUSTER_CONTROLLER=ssh://head1")?;
+            shell.run("cp -a state stolen; cp -a state colleague\nexport MUSTER_CONTROLLER=ssh://head1")?;
             shell.run("muster wait head1,n1,dc1,dc2 --timeout 10m").map(drop)
         })?;
         let password = shell.run("muster user password ann")?.leak().trim();
@@ -79,7 +79,8 @@ fn every_key_of_a_deployed_cluster_is_rotated_and_no_login_fails() -> Result<()>
         let old_keys = directory_keys()?;
         stage("the manual's steps rotate every key, and people log in all the while", || {
             let [prepare, rotate] = Section::of("keys.md", "Without a warning for users")?.blocks()?;
-            let [prepare, rotate] = [prepare, rotate].map(|text| text.replace("ssh-ca", "all"));
+            let [prepare, rotate] =
+                [prepare, rotate].map(|text| text.replace("ssh-ca", "all").replace(">known_hosts", ">exported"));
             while_people_log_in(lab, &ann, || shell.run(&prepare))?;
             trust_hosts(lab, shell)?;
             while_people_log_in(lab, &ann, || shell.run(&rotate.replace("rotate all", "rotate all --yes --secrets")))?;
@@ -119,7 +120,7 @@ fn every_key_of_a_deployed_cluster_is_rotated_and_no_login_fails() -> Result<()>
             late.launch_from(&fs::read_to_string(lab.path("late.yaml"))?)?;
             let command = eventually("it tells its key", CONTAINER_PATIENCE, || {
                 let ssh = late.ssh().option("StrictHostKeyChecking=no").option("UserKnownHostsFile=/dev/null");
-                ssh.as_root("muster-agent status | grep -o 'muster admit late [0-9a-f]*'").text()
+                ssh.as_root("(muster-agent status || true) | grep -o 'muster admit late [0-9a-f]*'").text()
             })?;
             shell.run(&format!("{}; muster wait --timeout 5m", command.lines().next().context("no command")?))?;
             late.ssh().as_user(&ann).arg("true").run()?;
@@ -151,7 +152,7 @@ fn while_people_log_in<T>(lab: &Lab, ann: &Account, work: impl FnOnce() -> Resul
         ];
         let outcome = work();
         is_over.store(true, Ordering::SeqCst);
-        people.into_iter().try_for_each(|person| person.join().unwrap()).and(outcome)
+        people.into_iter().try_for_each(|person| person.join().ok().context("a login has panicked")?).and(outcome)
     })?;
     std::io::Write::write_all(&mut lasting.stdin.take().context("no stdin")?, b"still\n")?;
     ensure!(lasting.wait()?.success(), "the open session has ended");

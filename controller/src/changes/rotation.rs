@@ -12,8 +12,8 @@ use crate::{
     failure::refusal,
     identity::{ClusterKeys, Scope, ssh},
     model::{DirectoryRow, HostKeyRow, Snapshot},
-    queries::rotation::{awaited_agents, rotation},
-    rules::rotation::{is_due, require_able_to_follow},
+    queries::rotation::{awaited_nodes, rotation},
+    rules::rotation::{is_due, require_no_obstacle},
     store::Transaction,
     threads::heavy,
 };
@@ -40,13 +40,12 @@ async fn may_go_on(core: &Core, snapshot: &Snapshot, scope: Scope, request: &Rot
     if core.read().await?.has_enrolled_nodes().await? {
         core.require_serving("take its nodes through a rotation")?;
     }
-    if request.allow_stragglers {
-        return Ok(true);
+    let awaited = awaited_nodes(core, snapshot, scope).await?;
+    if !request.allow_stragglers {
+        require_no_obstacle(&awaited)?;
     }
-    let has_begun = request.stage() != RotationStage::Done;
-    let awaited = awaited_agents(core, snapshot, scope, has_begun).await?;
-    require_able_to_follow(snapshot, scope, &awaited)?;
-    Ok(!has_begun || awaited.is_empty())
+    let is_first = request.stage() == RotationStage::Done;
+    Ok(is_first || request.has_timed_out || awaited.iter().all(|(_, obstacle)| obstacle.is_some()))
 }
 
 async fn leave_stage(

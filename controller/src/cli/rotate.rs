@@ -18,11 +18,12 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
+const POLLS_BETWEEN_REQUESTS: u32 = 8;
 const CAUSES_SHOWN: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Allow {
-    /// Go on without waiting for nodes. Logins to them may fail until they have followed
+    /// Leave behind nodes that are held, too old, or not done after --timeout. Logins to them may fail
     Stragglers,
 }
 
@@ -88,7 +89,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     }
     // One connection, since it outlives the keys that opened it.
     let printed = target.with(async |client| {
-        let rotation = take_through(target, client, &options, stage).await?;
+        let rotation = Driver { target, client, options: &options }.take_through(stage).await?;
         let mut printed = Printed { rotation, rotated_secrets: Vec::new(), leftovers: None };
         if scope == Scope::All && printed.rotation.stage() == RotationStage::Done {
             let mut leftovers = client.get_leftovers(Nothing {}).await?.into_inner();
@@ -104,65 +105,81 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     output.result(&printed, || describe(scope, &printed))
 }
 
-async fn take_through(
-    target: &Target,
-    client: &mut Client,
-    options: &Options,
-    mut stage: RotationStage,
-) -> Result<Rotation> {
-    let (scope, allow_stragglers) = (options.keys, options.allow.is_some());
-    let mut has_begun = stage != RotationStage::Done;
-    let mut deadline = Instant::now() + options.timeout;
-    let mut stored_at = None;
-    loop {
-        if has_begun && stored_at.replace(stage) != Some(stage) && scope != Scope::Root && target.is_remote() {
-            bastion::refresh(&target.state, async || Ok(client.get_bastion_access(Nothing {}).await?.into_inner()))
-                .await?;
-        }
-        let rotation = if has_begun && (stage == RotationStage::Done || options.prepare) {
-            client.get_rotation(Nothing {}).await?.into_inner()
-        } else {
-            let request = RotateRequest { keys: scope.word().into(), stage: stage.into(), allow_stragglers };
-            client.rotate_keys(request).await?.into_inner()
+/// A rotation that this command drives.
+struct Driver<'a> {
+    target: &'a Target,
+    client: &'a mut Client,
+    options: &'a Options,
+}
+
+impl Driver<'_> {
+    /// From `stage`, which is `Done` for a new rotation.
+    async fn take_through(&mut self, stage: RotationStage) -> Result<Rotation> {
+        let mut rotation = match stage {
+            RotationStage::Done => self.ask_to_leave(stage, false).await?,
+            _ => self.look().await?,
         };
-        if scope == Scope::Master && has_begun {
-            return Ok(Rotation {
-                keys: scope.word().into(),
-                needs_backup: rotation.needs_backup,
-                ..Rotation::default()
+        if self.options.keys == Scope::Master {
+            // The reply is of the latest rotation that had stages.
+            rotation = Rotation { keys: Scope::Master.word().into(), needs_backup: true, ..Rotation::default() };
+        }
+        loop {
+            self.store_way_in().await?;
+            let stage = rotation.stage();
+            console::note(match stage {
+                RotationStage::Trusting => "Having the nodes trust the new keys",
+                RotationStage::Issuing => "Issuing from the new keys",
+                RotationStage::Dropping => "Having the nodes drop the old keys",
+                RotationStage::Done => return Ok(rotation),
             });
-        } else if scope == Scope::Master || rotation.stage() != stage {
-            stage = if scope == Scope::Master { RotationStage::Done } else { rotation.stage() };
-            (has_begun, deadline) = (true, Instant::now() + options.timeout);
-            announce(stage);
-        } else if stage == RotationStage::Done || options.prepare && (rotation.awaited.is_empty() || allow_stragglers) {
-            return Ok(rotation);
-        } else if Instant::now() >= deadline {
-            bail!(why_not_followed(client, &rotation).await?);
-        } else {
-            wait_for_nodes(client, deadline).await?;
+            rotation = self.finish(stage).await?;
+            if self.options.prepare {
+                return Ok(rotation);
+            }
         }
     }
-}
 
-fn announce(stage: RotationStage) {
-    console::note(match stage {
-        RotationStage::Trusting => "Having the nodes trust the new keys",
-        RotationStage::Issuing => "Issuing from the new keys",
-        RotationStage::Dropping => "Having the nodes drop the old keys",
-        RotationStage::Done => return,
-    });
-}
+    /// Waits for the nodes, and then leaves the stage unless this is only to prepare.
+    async fn finish(&mut self, stage: RotationStage) -> Result<Rotation> {
+        let (mut asked_at, deadline) = (Instant::now(), Instant::now() + self.options.timeout);
+        loop {
+            let (began, rotation) = (Instant::now(), self.look().await?);
+            let (pause, has_timed_out) = (POLL.max(began.elapsed() * 4), began >= deadline);
+            let is_over = rotation.awaited.is_empty() || has_timed_out;
+            if has_timed_out && !rotation.awaited.is_empty() && self.options.allow.is_none() {
+                bail!(why_not_followed(self.client, &rotation).await?);
+            } else if rotation.stage() != stage || is_over && self.options.prepare {
+                return Ok(rotation);
+            }
+            // Only the controller knows of a node that will never follow.
+            if !self.options.prepare && (is_over || asked_at.elapsed() > pause * POLLS_BETWEEN_REQUESTS) {
+                let next = self.ask_to_leave(stage, has_timed_out && self.options.allow.is_some()).await?;
+                if next.stage() != stage {
+                    return Ok(next);
+                }
+                asked_at = Instant::now();
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
 
-/// It returns now and then, so that the controller can tell of a node that will never follow.
-async fn wait_for_nodes(client: &mut Client, deadline: Instant) -> Result<()> {
-    let until = deadline.min(Instant::now() + POLL * 40);
-    loop {
-        let began = Instant::now();
-        if client.get_rotation(Nothing {}).await?.into_inner().awaited.is_empty() || began >= until {
+    async fn look(&mut self) -> Result<Rotation> {
+        Ok(self.client.get_rotation(Nothing {}).await?.into_inner())
+    }
+
+    async fn ask_to_leave(&mut self, stage: RotationStage, has_timed_out: bool) -> Result<Rotation> {
+        let (keys, allow_stragglers) = (self.options.keys.word().into(), self.options.allow.is_some());
+        let request = RotateRequest { keys, stage: stage.into(), allow_stragglers, has_timed_out };
+        Ok(self.client.rotate_keys(request).await?.into_inner())
+    }
+
+    /// For a state directory that leads to this cluster's bastion.
+    async fn store_way_in(&mut self) -> Result<()> {
+        if self.options.keys == Scope::Root || !self.target.is_remote() {
             return Ok(());
         }
-        tokio::time::sleep(POLL.max(began.elapsed() * 4)).await;
+        let fetch = async || Ok(self.client.get_bastion_access(Nothing {}).await?.into_inner());
+        bastion::refresh(&self.target.state, fetch).await.map(drop)
     }
 }
 

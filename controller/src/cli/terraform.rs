@@ -122,6 +122,7 @@ async fn check(target: &Target) -> Result<Value> {
 
 async fn identity(target: &Target) -> Result<String> {
     if !target.is_remote() && !target.state.holds_state()? {
+        target.state.require_not_deployed()?;
         bail!(bad_input(format!(
             "{} holds no Muster state; point the module's `state` or `controller` at the cluster's own. Only the \
              first apply of a new cluster makes state, with `create = true`",

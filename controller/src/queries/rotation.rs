@@ -11,13 +11,13 @@ use crate::{
     core::View,
     identity::{Scope, operators::Operator},
     model::{NodeRow, Snapshot, selection::fold},
-    rules::rotation::{has_followed, is_needed},
+    rules::rotation::{Obstacle, has_followed, is_needed, obstacle},
     threads::heavy,
     words,
 };
 
 /// A node that is connected, or may yet turn out to be, is waited for.
-pub fn is_awaited(view: &View, snapshot: &Snapshot, scope: Scope, row: &NodeRow) -> bool {
+fn is_awaited(view: &View, snapshot: &Snapshot, scope: Scope, row: &NodeRow) -> bool {
     row.enrolment.key.is_some() && (view.presence.absence(row).is_none() || is_needed(snapshot, scope, &row.name))
 }
 
@@ -62,25 +62,26 @@ async fn describe<'a>(view: &View, snapshot: &Snapshot, rows: impl Iterator<Item
     }))
 }
 
-/// The nodes that a stage would wait for, each with whether its agent is too old to follow.
-pub async fn awaited_agents(
+/// The nodes that the present stage waits for. Before a rotation begins, those that its first stage would.
+pub async fn awaited_nodes(
     view: &View,
     snapshot: &Snapshot,
     scope: Scope,
-    only_behind: bool,
-) -> Result<Vec<(NodeName, bool)>> {
+) -> Result<Vec<(NodeName, Option<Obstacle>)>> {
     let mut db = view.read().await?;
     let (rows, reports) = (db.nodes().await?, db.reports(None).await?);
     drop(db);
-    let is_too_old = |row: &NodeRow| {
-        let has_reported =
-            row.enrolment.key.and_then(|key| view.presence.online(&row.name, key)).is_some_and(|it| it.has_reported);
-        has_reported && reports.get(row.name.as_str()).is_some_and(|report| report.unpack().report.key_mark.is_none())
+    let has_old_agent = |row: &NodeRow| {
+        let stream = row.enrolment.key.and_then(|key| view.presence.online(&row.name, key));
+        let report = reports.get(row.name.as_str()).filter(|_| stream.is_some_and(|stream| stream.has_reported));
+        report.is_some_and(|report| report.unpack().report.key_mark.is_none())
     };
-    let awaited = rows
-        .iter()
-        .filter(|row| !(only_behind && has_followed(snapshot, row)) && is_awaited(view, snapshot, scope, row));
-    Ok(heavy(|| awaited.map(|row| (row.name.clone(), is_too_old(row))).collect()))
+    let has_begun = snapshot.keys.stage() != RotationStage::Done;
+    let behind = rows.iter().filter(|row| !has_begun || !has_followed(snapshot, row));
+    let awaited = behind.filter(|row| is_awaited(view, snapshot, scope, row));
+    Ok(heavy(|| {
+        awaited.map(|row| (row.name.clone(), obstacle(snapshot, scope, &row.name, has_old_agent(row)))).collect()
+    }))
 }
 
 pub async fn leftovers(view: &View) -> Result<Leftovers> {

@@ -48,21 +48,31 @@ pub fn is_due(latest: Option<Progress>, scope: Scope, from: RotationStage) -> Re
     }
 }
 
-/// `connected` are the nodes that the next stage waits for, each with whether its agent is too old to follow.
-pub fn require_able_to_follow(snapshot: &Snapshot, scope: Scope, connected: &[(NodeName, bool)]) -> Result<()> {
-    let is_concerned = |name: &NodeName| scope != Scope::Deploy || is_needed(snapshot, scope, name);
-    let concerned = || connected.iter().filter(|(name, _)| is_concerned(name));
-    let too_old = fold(concerned().filter(|(_, is_too_old)| *is_too_old).map(|(name, _)| name));
+/// Why waiting for a node is of no use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    AgentTooOld,
+    Held,
+}
+
+pub fn obstacle(snapshot: &Snapshot, scope: Scope, name: &NodeName, has_old_agent: bool) -> Option<Obstacle> {
+    if scope == Scope::Deploy && !is_needed(snapshot, scope, name) {
+        return None;
+    }
     // A held node still renews its certificate.
-    let held = fold(
-        concerned().map(|(name, _)| name).filter(|name| scope != Scope::Root && snapshot.holds.contains_key(*name)),
-    );
+    let is_held = scope != Scope::Root && snapshot.holds.contains_key(name);
+    has_old_agent.then_some(Obstacle::AgentTooOld).or(is_held.then_some(Obstacle::Held))
+}
+
+pub fn require_no_obstacle(awaited: &[(NodeName, Option<Obstacle>)]) -> Result<()> {
+    let with = |obstacle| fold(awaited.iter().filter(|(_, found)| *found == Some(obstacle)).map(|(name, _)| name));
+    let (too_old, held) = (with(Obstacle::AgentTooOld), with(Obstacle::Held));
     let why = match (too_old.is_empty(), held.is_empty()) {
         (false, _) => format!("the agent of {too_old} is too old to follow; run `muster upgrade-agents '{too_old}'`"),
         (_, false) => format!("{held} is held, and takes no new key; run `muster unhold '{held}'`"),
         _ => return Ok(()),
     };
-    Err(refusal(why + ", or add `--allow stragglers` to go on without waiting"))
+    Err(refusal(why + ", or add `--allow stragglers` to leave it behind"))
 }
 
 #[cfg(test)]

@@ -79,7 +79,7 @@ impl StateDir {
         bail!(bad_input(format!("{} holds no Muster state; {remedy}", self.0.display())))
     }
 
-    fn require_not_deployed(&self) -> Result<()> {
+    pub fn require_not_deployed(&self) -> Result<()> {
         let Some(Bastion { node, .. }) = Bastion::load(self).ok().filter(|it| it.access.is_some()) else {
             return Ok(());
         };

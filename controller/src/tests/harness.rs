@@ -27,6 +27,7 @@ use crate::{
     maintenance::{create::create, migrate::migrate},
     nodes::{self, Caller, Nodes, Session},
     queries::status::status,
+    rules::tpm::Offer,
 };
 
 pub const GRACE: Duration = Duration::from_secs(30);
@@ -109,8 +110,8 @@ impl Cluster {
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING)?;
         let key = NodeKey::from_bytes(pair.public_key().as_ref()).context("the key is malformed")?;
         let request = EnrolRequest { name: name.to_string(), token, ..EnrolRequest::default() };
-        match Holder::parse(&nodes::enrol(&self.nodes, request, key, address).await?.certificate) {
-            Some(Holder::Node(certificate)) => Ok(Caller { certificate, address }),
+        match Holder::parse(&nodes::enrol(&self.nodes, request, key, Offer::NotAsked, address).await?.certificate) {
+            Some(Holder::Node(certificate)) => Ok(Caller { certificate, address, challenge: [0; 32] }),
             _ => bail!("that is no node's certificate"),
         }
     }

@@ -8,8 +8,8 @@ use serde_json::{Deserializer, Value, json};
 
 use crate::{agent, each_release, unpack};
 
-/// Only the types of these must stay: words for people, and a statistic that is taken otherwise than in 0.1.0.
-const CHANGING: [&str; 4] = ["detail", "advice", "typical_boot/began_ms", "typical_boot/ended_ms"];
+/// Only the types of these must stay: words for people, an age, and a statistic that is taken otherwise than in 0.1.0.
+const CHANGING: [&str; 5] = ["detail", "advice", "age_seconds", "typical_boot/began_ms", "typical_boot/ended_ms"];
 
 pub fn lost(old: &Value, new: &Value, path: &str) -> Vec<String> {
     match (old, new) {

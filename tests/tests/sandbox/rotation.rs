@@ -231,7 +231,10 @@ fn a_rotation_waits_for_its_nodes_and_can_stop_once_the_new_ca_is_trusted() -> R
     assert_has(&cluster.exits(1, "rotate ssh-ca --yes")?, "n2 is held");
     assert_eq!(cluster.ok("export known-hosts")?, before);
     cluster.ok("rotate root --yes")?;
+    assert_has(&cluster.ok("rotate ssh-ca --yes --allow stragglers")?, "yet to follow a rotation: n2\n");
     cluster.ok("unhold n2")?;
+    cluster.wait("")?;
+    let before = cluster.ok("export known-hosts")?;
 
     assert_has(&cluster.ok("rotate ssh-ca --prepare")?, "trusted, and not yet used");
     let prepared = cluster.ok("export known-hosts")?;
@@ -243,7 +246,7 @@ fn a_rotation_waits_for_its_nodes_and_can_stop_once_the_new_ca_is_trusted() -> R
     assert_has(&cluster.exits(1, "rotate ssh-ca --yes --timeout 2s")?, "n2 has not followed in time");
     assert_has(&cluster.ok("status")?, "nodes that have yet to follow a rotation: n2");
     assert!(n2.is_trusted_by(&cluster.ok("export known-hosts")?)?);
-    cluster.ok("rotate ssh-ca --yes --allow stragglers")?;
+    cluster.ok("rotate ssh-ca --yes --allow stragglers --timeout 1s")?;
     assert!(!n2.is_trusted_by(&cluster.ok("export known-hosts")?)?);
     agents[1].thaw()?;
     cluster.wait("")?;

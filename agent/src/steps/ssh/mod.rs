@@ -6,7 +6,7 @@ pub(super) mod login;
 mod port;
 mod trust;
 
-use std::{net::Ipv4Addr, panic, thread};
+use std::{net::Ipv4Addr, panic, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use muster_proto::{Spec, StepName, spec::Admin, v1::HostKey};
@@ -33,10 +33,10 @@ const CONFIG: &str = "/etc/ssh/sshd_config";
 const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-muster.conf";
 const DROP_INS: &str = "/etc/ssh/sshd_config.d/*.conf";
 const ADMIN_KEYS: &str = "/etc/ssh/muster_admin_keys";
+const BETWEEN_KEYS: Duration = Duration::from_secs(1);
 
 fn plan(plan: &mut Plan) -> Result<()> {
-    let host_keys = &plan.context.desired.assignment().host_keys;
-    let has_new_keys = plan.changes_files(|plan| host_keys.iter().try_for_each(|key| plan_key(plan, key)))?;
+    let has_new_keys = plan.changes_files(plan_keys)?;
     if plan.host.is_sandbox() {
         return Ok(());
     }
@@ -169,6 +169,21 @@ fn plan_settings(plan: &mut Plan) -> Result<()> {
 
 fn key_path(key: &HostKey) -> String {
     format!("/etc/ssh/ssh_host_{}_key", key.kind)
+}
+
+/// A key and its certificate are two files. While one pair does not match, a login in progress must find another that does.
+fn plan_keys(plan: &mut Plan) -> Result<()> {
+    let mut keys = plan.context.desired.assignment().host_keys.iter().peekable();
+    while let Some(key) = keys.next() {
+        let is_in_use = !plan.host.is_sandbox() && plan.host.exists(&(key_path(key) + "-cert.pub"));
+        if plan.changes_files(|plan| plan_key(plan, key))? && is_in_use && keys.peek().is_some() {
+            plan.guard(|_| {
+                thread::sleep(BETWEEN_KEYS);
+                Ok(())
+            });
+        }
+    }
+    Ok(())
 }
 
 /// No copy is kept of the key that it replaces, which user data gave away.

@@ -5,7 +5,8 @@ use muster_tests::command::{Run, eventually, printed};
 use muster_tests::lab::cluster::{self, CLIENT};
 use muster_tests::lab::{Lab, PATIENCE, repository, ssh, stage};
 
-const RELEASE: &str = "cc6046d";
+use crate::RELEASE;
+
 /// Not the image's own account, so that its home is in /var/home.
 const ADMIN: &str = "ops";
 
