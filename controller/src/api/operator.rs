@@ -275,6 +275,10 @@ impl Operator for OperatorApi {
         reply(operators::elevate(self.core(), self.actor.clone(), request.into_inner()).await)
     }
 
+    async fn confirm_backup(&self, request: Request<BackedUpKeys>) -> Reply<Nothing> {
+        reply(backup::confirm(self.core(), request.into_inner().sealed).await.map(|()| Nothing {}))
+    }
+
     type SnapshotStream = Items<SnapshotChunk>;
 
     async fn snapshot(&self, _: Request<Nothing>) -> Reply<Items<SnapshotChunk>> {

@@ -13,7 +13,7 @@ use crate::{
     identity::{ClusterKeys, Scope, ssh},
     model::{DirectoryRow, HostKeyRow, Snapshot},
     queries::rotation::{awaited_nodes, rotation},
-    rules::rotation::{is_due, require_no_obstacle},
+    rules::rotation::{is_due, require_no_bastion, require_no_obstacle},
     store::Transaction,
     threads::heavy,
 };
@@ -43,6 +43,10 @@ async fn may_go_on(core: &Core, snapshot: &Snapshot, scope: Scope, request: &Rot
     let awaited = awaited_nodes(core, snapshot, scope).await?;
     if !request.allow_stragglers {
         require_no_obstacle(&awaited)?;
+    }
+    if !request.allow_bastion {
+        let left_behind = awaited.iter().filter(|(_, obstacle)| request.has_timed_out || obstacle.is_some());
+        require_no_bastion(snapshot, scope, left_behind.map(|(name, _)| name))?;
     }
     let is_first = request.stage() == RotationStage::Done;
     Ok(is_first || request.has_timed_out || awaited.iter().all(|(_, obstacle)| obstacle.is_some()))

@@ -10,7 +10,7 @@ use std::{
 
 use age::secrecy::SecretString;
 use anyhow::{Context, Result, bail, ensure};
-use muster_proto::v1::{Nothing, SnapshotChunk};
+use muster_proto::v1::{BackedUpKeys, Nothing, SnapshotChunk};
 use tokio::runtime::Handle;
 use tonic::Streaming;
 
@@ -75,6 +75,10 @@ pub async fn write(
         Ok(())
     };
     place.write(fill, prove).with_context(|| format!("write {name}"))?;
+    // The backup is good even if the controller does not hear of it.
+    let _ = target
+        .call(async |client| client.confirm_backup(BackedUpKeys { sealed: checked.sealed_keys().into() }).await)
+        .await;
     console::note(format_args!("Wrote {name}. With its passphrase, it opens the whole cluster."));
     Ok(())
 }
@@ -119,8 +123,9 @@ pub async fn restore(state: &StateDir, file: &Path) -> Result<()> {
     console::note(format_args!(
         "Restored {cluster} at generation {generation}, as it was at {}.\n\
          A controller on this state starts paused: it takes reports, and sends nothing until the next `muster apply`.\n\
-         Before that apply, repeat every revocation, `reset --new-token`, `rotate-host-keys`, `rotate`, change of a secret, \
+         Before that apply, repeat every revocation, `reset --new-token`, `rotate-host-keys`, change of a secret, \
          lock or reset of a user, and removal of an operator made since the backup, as \"Resuming\" in the manual says.\n\
+         After it, repeat any `rotate`. If the root was rotated since the backup, no node will connect: use a later one.\n\
          Do not repeat a plain `reset` for a node that is online: its machine would have to be rebuilt.\n\
          A node that had not enrolled at the time of the backup needs `muster reset` before a new machine can enrol.",
         words::timestamp(taken_at)

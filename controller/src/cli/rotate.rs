@@ -25,6 +25,8 @@ const CAUSES_SHOWN: usize = 3;
 enum Allow {
     /// Leave behind nodes that are held, too old, or not done after --timeout. Logins to them may fail
     Stragglers,
+    /// Also one that hosts the controller. The old deploy key still logs in there
+    Bastion,
 }
 
 #[derive(clap::Args)]
@@ -40,9 +42,9 @@ pub struct Options {
     /// With `all`: then also rotate each secret that Muster generated
     #[arg(long)]
     secrets: bool,
-    /// Lift a refusal
-    #[arg(long, value_name = "WORD")]
-    allow: Option<Allow>,
+    /// Lift refusals
+    #[arg(long, value_name = "WORDS", value_delimiter = ',')]
+    allow: Vec<Allow>,
     /// How long to wait for nodes at each stage
     #[arg(long, default_value = "10m", value_name = "D", value_parser = duration)]
     timeout: Duration,
@@ -79,10 +81,7 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     let found = target.call(async |client| client.get_rotation(Nothing {}).await).await?;
     let stage = if found.keys == scope.word() { found.stage() } else { RotationStage::Done };
     if stage != RotationStage::Done {
-        console::note(format_args!(
-            "Continuing the rotation that began at {}, with the keys that were made then.",
-            found.began_at
-        ));
+        console::note(format_args!("Continuing the rotation that began at {}", found.began_at));
     }
     if !options.yes && !options.prepare && matches!(stage, RotationStage::Done | RotationStage::Trusting) {
         confirm(consequence(scope), "Rotate?")?;
@@ -102,7 +101,14 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
         Ok(printed)
     });
     let printed = printed.await?;
-    output.result(&printed, || describe(scope, &printed))
+    output.result(&printed, || describe(scope, &printed))?;
+    if stage != RotationStage::Done && printed.rotation.stage() == RotationStage::Done {
+        console::note(format_args!(
+            "The new keys were made at {}. If the state or a backup was stolen after that, run this command once more.",
+            found.began_at
+        ));
+    }
+    Ok(())
 }
 
 /// A rotation that this command drives.
@@ -146,14 +152,14 @@ impl Driver<'_> {
             let (began, rotation) = (Instant::now(), self.look().await?);
             let (pause, has_timed_out) = (POLL.max(began.elapsed() * 4), began >= deadline);
             let is_over = rotation.awaited.is_empty() || has_timed_out;
-            if has_timed_out && !rotation.awaited.is_empty() && self.options.allow.is_none() {
+            if has_timed_out && !rotation.awaited.is_empty() && self.options.allow.is_empty() {
                 bail!(why_not_followed(self.client, &rotation).await?);
             } else if rotation.stage() != stage || is_over && self.options.prepare {
                 return Ok(rotation);
             }
             // Only the controller knows of a node that will never follow.
             if !self.options.prepare && (is_over || asked_at.elapsed() > pause * POLLS_BETWEEN_REQUESTS) {
-                let next = self.ask_to_leave(stage, has_timed_out && self.options.allow.is_some()).await?;
+                let next = self.ask_to_leave(stage, has_timed_out && !self.options.allow.is_empty()).await?;
                 if next.stage() != stage {
                     return Ok(next);
                 }
@@ -168,8 +174,9 @@ impl Driver<'_> {
     }
 
     async fn ask_to_leave(&mut self, stage: RotationStage, has_timed_out: bool) -> Result<Rotation> {
-        let (keys, allow_stragglers) = (self.options.keys.word().into(), self.options.allow.is_some());
-        let request = RotateRequest { keys, stage: stage.into(), allow_stragglers, has_timed_out };
+        let (keys, allow_stragglers) = (self.options.keys.word().into(), !self.options.allow.is_empty());
+        let allow_bastion = self.options.allow.contains(&Allow::Bastion);
+        let request = RotateRequest { keys, stage: stage.into(), allow_stragglers, has_timed_out, allow_bastion };
         Ok(self.client.rotate_keys(request).await?.into_inner())
     }
 

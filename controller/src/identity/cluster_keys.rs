@@ -10,7 +10,7 @@ use muster_proto::NodeName;
 use prost::Message;
 use ssh_key::PrivateKey;
 
-use super::{Root, random_bytes, ssh, stored_keys::Stored};
+use super::{MasterKey, Root, random_bytes, ssh, stored_keys::Stored};
 
 const RANDOM_SEED_BYTES: usize = 16;
 
@@ -133,6 +133,12 @@ impl ClusterKeys {
     /// Tells a secret's values apart, and helps nobody to guess one.
     pub fn secret_fingerprint(&self, name: &str, value: &[u8]) -> Result<String> {
         Ok(hex::encode(self.derive_at(0, "secret fingerprint", name, &super::digest([value]))?))
+    }
+
+    /// Seals what nodes keep for a restored controller. Unlike the master key, it is in every backup that can serve them.
+    pub fn stamp_key(&self) -> Result<MasterKey> {
+        let latest = self.stored.later_cluster_keys.last().map_or(&self.stored.first_cluster_key, |later| &later.key);
+        MasterKey::new(&derive(latest, "stamp", "", &[], 0)?)
     }
 
     /// What a TPM must recover. `subject` has all that the answer is to vouch for.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use crate::{
-    audit::{AuditEvent, EventKind},
+    audit::AuditEvent,
     core::{Core, open_cluster_keys},
     failure::{bad_input, refusal},
     identity::MasterKey,
@@ -29,15 +29,7 @@ pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<impl Read + 
         // No controller may replace the master key between the copy and the reading of that key.
         let _alone = (core.between_changes().await, core.store.lock(AdvisoryLock::Change).await?);
         core.catch_up().await?;
-        let record = core.commit(move |db| {
-            Box::pin(async move {
-                if event.kind == EventKind::Backup {
-                    db.note_backup().await?;
-                }
-                db.record(&event).await
-            })
-        });
-        record.await?;
+        core.record(event).await?;
         let (copy, taken_at) = (core.directory.join(SNAPSHOT), core.clock.now());
         let _ = fs::remove_file(&copy);
         write_private(&copy, &[])?;
@@ -50,6 +42,13 @@ pub async fn archive(core: &Arc<Core>, event: AuditEvent) -> Result<impl Read + 
         })
     };
     tokio::spawn(task).await?.context("copy the state")
+}
+
+/// Ends the reminder that follows a rotation, unless the keys have changed again.
+pub async fn confirm(core: &Core, sealed_keys: Vec<u8>) -> Result<()> {
+    core.commit(move |db| Box::pin(async move { db.note_backup(&sealed_keys).await })).await?;
+    core.status_changed();
+    Ok(())
 }
 
 /// An archive whose database is sound, and whose key opens the cluster's keys.
@@ -76,6 +75,10 @@ impl CheckedArchive {
 
     pub fn pack(&self) -> Result<impl Read> {
         self.head.pack(File::open(self.scratch.path().join(DATABASE))?)
+    }
+
+    pub fn sealed_keys(&self) -> &[u8] {
+        &self.outline.sealed_keys
     }
 
     /// Set if it is of the copy that `deploy` left behind.

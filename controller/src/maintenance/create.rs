@@ -51,6 +51,8 @@ pub async fn receive(directory: &Path, archive: impl Read, is_backup: bool) -> R
                 if is_backup {
                     let (now, detail) = (db.now(), format!("from a backup of {}", words::timestamp(taken_at)));
                     db.mark_restored(taken_at, now).await?;
+                    let sealed_keys = db.cluster().await?.sealed_keys;
+                    db.note_backup(&sealed_keys).await?;
                     db.record(&Actor::here().event(EventKind::Restore, "", detail)).await?;
                 }
                 db.set_move(None).await?;

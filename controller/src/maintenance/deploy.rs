@@ -160,8 +160,10 @@ async fn deploy(lock: &Lock, mut bastion: Bastion, origin: Origin<'_>, settings:
     let logs = "see `journalctl -u muster -u muster-agent` there";
     if bastion.has_first_boot_key && !is_certified(&bastion).await? {
         let enrolled = persist(settings.timeout, async || require_online(&ssh, node).await).await;
+        // Also if it is refused, since the other nodes must report before the apply that mends that.
+        let opened = ssh.run_once_up(&open_port(port), &[]).await;
         enrolled.with_context(|| format!("{node} has not enrolled; {logs}"))?;
-        ssh.run_once_up(&open_port(port), &[]).await.with_context(|| format!("open port {port} in firewalld"))?;
+        opened.with_context(|| format!("open port {port} in firewalld"))?;
     } else {
         let strict = Ssh::to_node(&bastion, node, false)?.ok_or_else(unlisted)?;
         let certified = persist(settings.timeout, async || strict.run("true", &[]).await).await;

@@ -19,7 +19,7 @@ use crate::{
         Core,
         revocation::{self, record_for},
     },
-    identity::MasterKey,
+    identity::ClusterKeys,
     model::{HoldRow, NodeRow},
     rules::lost_secrets::how_to_recover,
     store::{Db, Holding},
@@ -36,13 +36,13 @@ pub struct Stamps(Mutex<(Stamp, Vec<u8>)>);
 
 impl Stamps {
     /// Sealed, so that no node can pause the cluster with one of its own making.
-    pub fn sealed(&self, master: &MasterKey, of_snapshot: &Stamp, of_assignment: &Stamp) -> Result<Vec<u8>> {
+    pub fn sealed(&self, keys: &ClusterKeys, of_snapshot: &Stamp, of_assignment: &Stamp) -> Result<Vec<u8>> {
         let age = |stamp: &Stamp| (stamp.restored_at, stamp.event);
         let newer = std::cmp::max_by_key(of_snapshot, of_assignment, |stamp| age(stamp));
         let stamp = Stamp { revoked: of_snapshot.revoked.clone(), ..*newer };
         let mut latest = lock(&self.0);
         if age(&stamp) >= age(&latest.0) && stamp != latest.0 {
-            let sealed = master.seal(STAMP_LABEL, &stamp.encode_to_vec())?;
+            let sealed = keys.stamp_key()?.seal(STAMP_LABEL, &stamp.encode_to_vec())?;
             *latest = (stamp, sealed);
         }
         Ok(latest.1.clone())
@@ -86,7 +86,7 @@ async fn hold_again(core: &Core, name: &NodeName, hold: &NodeHold) -> Result<()>
 }
 
 async fn compare_stamps(core: &Core, name: &NodeName, hello: &Hello) -> Result<()> {
-    let opened = core.masters.current().open(STAMP_LABEL, &hello.stamp).ok();
+    let opened = core.snapshot().keys.stamp_key()?.open(STAMP_LABEL, &hello.stamp).ok();
     let Some(stamp) = opened.and_then(|bytes| Stamp::decode(&*bytes).ok()) else { return Ok(()) };
     if is_forgotten(&mut core.read().await?, &stamp).await? {
         let detail = format!("{name} remembers more than this state, which has gone back in time; it is paused");

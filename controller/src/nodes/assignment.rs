@@ -18,6 +18,7 @@ use crate::{
     rules::{
         host_keys::{owner_name, principals},
         revision::spec_mark,
+        tpm::ExpectedBoot,
     },
     words::secret_not_set,
 };
@@ -31,6 +32,7 @@ pub struct Rendered {
     /// Those of the hosted directory that it joins.
     pub directory_servers: Vec<NodeName>,
     pub has_exports: bool,
+    pub boot: ExpectedBoot,
     secrets: Vec<SecretName>,
     joins_directory: bool,
     host_keys: HostKeyPolicy,
@@ -45,6 +47,7 @@ pub fn render(snapshot: &Snapshot, name: &NodeName) -> Result<Rendered> {
     let (has_exports, joins_directory) = (!spec.exports.is_empty(), spec.directory.is_some());
     let hosted = spec.directory.as_ref().and_then(Directory::hosted);
     let directory_servers = hosted.iter().flat_map(|it| &it.servers).map(|server| server.node.clone()).collect();
+    let boot = ExpectedBoot::of(&spec);
     let parts = Parts::of_spec(spec)?;
     Ok(Rendered {
         spec_mark: spec_mark(&parts, reads_known_nodes),
@@ -54,6 +57,7 @@ pub fn render(snapshot: &Snapshot, name: &NodeName) -> Result<Rendered> {
         reads_known_nodes,
         directory_servers,
         has_exports,
+        boot,
         secrets,
         joins_directory,
     })

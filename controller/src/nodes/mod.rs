@@ -47,8 +47,9 @@ pub struct Nodes {
     update_turns: Semaphore,
     report_turns: Semaphore,
     transfers: Transfers,
-    /// For all that a node sends or asks, but joins.
-    pace: Pace,
+    /// Apart, so that the calls of a machine with a copy of a node's key cannot make that node's stream seem dead.
+    stream_pace: Pace,
+    call_pace: Pace,
     join_pace: Pace,
     joining: Busy,
 }
@@ -56,7 +57,7 @@ pub struct Nodes {
 impl Nodes {
     pub fn new(core: Arc<Core>, accounts: Arc<ComputerAccounts>, certificate_lifetime: Duration) -> Self {
         let (stamps, transfers, joining) = Default::default();
-        let [pace, join_pace] = [pace::BURST_OF_MESSAGES, pace::BURST_OF_JOINS].map(Pace::new);
+        let [stream_pace, call_pace, join_pace] = [pace::BURST, pace::BURST, pace::BURST_OF_JOINS].map(Pace::new);
         let [update_turns, report_turns] = [UPDATES_AT_ONCE, LONG_REPORTS_AT_ONCE].map(Semaphore::new);
         Self {
             core,
@@ -66,15 +67,16 @@ impl Nodes {
             update_turns,
             report_turns,
             transfers,
-            pace,
+            stream_pace,
+            call_pace,
             join_pace,
             joining,
         }
     }
 
-    /// Returns once the caller is within its limit.
+    /// Returns once the caller is within its limit on calls.
     pub async fn pay(&self, caller: &Caller, cost: Duration) {
-        self.pace.pay(caller.certificate.key, cost).await;
+        self.call_pace.pay(caller.certificate.key, cost).await;
     }
 
     /// They end early if the caller's stream does, as it does at a revocation.

@@ -18,7 +18,7 @@ pub const JOIN: Duration = Duration::from_secs(5);
 const MESSAGE: Duration = Duration::from_millis(1);
 const MEBIBYTE: Duration = Duration::from_secs(1);
 
-pub const BURST_OF_MESSAGES: Duration = Duration::from_secs(10);
+pub const BURST: Duration = Duration::from_secs(10);
 pub const BURST_OF_JOINS: Duration = Duration::from_secs(30);
 
 pub fn cost_of_bytes(bytes: usize) -> Duration {
@@ -52,8 +52,25 @@ impl Pace {
     pub async fn pay(&self, key: NodeKey, cost: Duration) {
         let delay = self.delay(key, cost, Instant::now());
         if !delay.is_zero() {
+            let refund = Refund { pace: self, key, cost };
             // Boxed, so that an idle stream does not hold the room for a timer.
             Box::pin(tokio::time::sleep(delay)).await;
+            std::mem::forget(refund);
+        }
+    }
+}
+
+/// For a call that is given up while it waits. Otherwise a debt could grow without end.
+struct Refund<'a> {
+    pace: &'a Pace,
+    key: NodeKey,
+    cost: Duration,
+}
+
+impl Drop for Refund<'_> {
+    fn drop(&mut self) {
+        if let Some(at) = lock(&self.pace.paid_up_at).get_mut(&self.key) {
+            *at = at.checked_sub(self.cost).unwrap_or(*at);
         }
     }
 }
@@ -88,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_node_pays_for_its_own_flood_and_no_other_node_does() {
-        let (pace, start) = (Pace::new(BURST_OF_MESSAGES), Instant::now());
+        let (pace, start) = (Pace::new(BURST), Instant::now());
         let delays: Vec<_> = (0..150).map(|_| pace.delay(key(0), REPORT, start)).collect();
         assert_eq!((delays[99], delays[100], delays[149]), (Duration::ZERO, REPORT, Duration::from_secs(5)));
         assert!((1..5000).all(|other| pace.delay(key(other), REPORT, start).is_zero()));
@@ -98,6 +115,13 @@ mod tests {
         let later = start + Duration::from_secs(60);
         (5000..12_000).for_each(|other| assert!(pace.delay(key(other), REPORT, later).is_zero()));
         assert_eq!(lock(&pace.paid_up_at).len(), 7000, "those that have paid are forgotten");
+    }
+
+    #[tokio::test]
+    async fn a_call_that_is_given_up_leaves_no_debt() {
+        let pace = Pace::new(Duration::ZERO);
+        assert!(tokio::time::timeout(Duration::ZERO, pace.pay(key(1), Duration::from_secs(3600))).await.is_err());
+        assert_eq!(pace.delay(key(1), REPORT, Instant::now()), REPORT);
     }
 
     #[test]

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    net::IpAddr,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -31,7 +30,7 @@ use super::{
     pace, reports,
     tpm::Attestation,
     transfers::Transfer,
-    updates::Updates,
+    updates::{LastBuilt, Updates},
 };
 use crate::{
     core::{presence::Live, relay, streams::answers_at},
@@ -59,8 +58,7 @@ struct Conversation<'a> {
     session: &'a Session,
     outbox: &'a Outbox,
     needs_upgrade: bool,
-    /// As the node's row had it, when its assignment was last built.
-    stored_address: &'a Mutex<Option<IpAddr>>,
+    last_built: &'a Mutex<LastBuilt>,
     /// A report follows them, and shares its commit.
     facts: Option<Box<Facts>>,
     report_pieces: Vec<u8>,
@@ -130,12 +128,12 @@ impl Session {
             (Following::new(&row, hello.root_mark), attestation.into())
         };
         Box::pin(following.note_roots(core, &self.caller, hello.root_mark)).await?;
-        let (stored_address, may_lack) = (Mutex::default(), Notify::new());
+        let (last_built, may_lack) = (Mutex::default(), Notify::new());
         let conversation = Conversation {
             session: self,
             outbox,
             needs_upgrade: hello.held_parts.is_none(),
-            stored_address: &stored_address,
+            last_built: &last_built,
             facts: None,
             report_pieces: Vec::new(),
             result_pieces: Vec::new(),
@@ -164,7 +162,7 @@ impl Session {
         // Side by side, so that a node which waits for its update still answers, and is heard.
         tokio::select! {
             ended = conversation.listen(inbox, &may_lack) => ended,
-            ended = self.inform(updates, outbox, &may_lack, &stored_address) => ended,
+            ended = self.inform(updates, outbox, &may_lack, &last_built) => ended,
         }
     }
 
@@ -174,11 +172,11 @@ impl Session {
         mut updates: Updates<'_>,
         outbox: &Outbox,
         may_lack: &Notify,
-        stored_address: &Mutex<Option<IpAddr>>,
+        last_built: &Mutex<LastBuilt>,
     ) -> Result<()> {
         loop {
             let update = updates.next().await?;
-            *lock(stored_address) = updates.stored_address;
+            *lock(last_built) = updates.last_built;
             if let Some(update) = update {
                 // Boxed, so that an idle stream does not hold the room that this needs.
                 Box::pin(self.deliver(update, outbox)).await?;
@@ -304,10 +302,11 @@ impl Conversation<'_> {
 
     async fn receive(&mut self, message: AgentMessage) -> Result<()> {
         let Session { nodes, caller, .. } = self.session;
-        nodes.pay(caller, pace::cost_of_bytes(message.encoded_len())).await;
+        let pay = |cost| nodes.stream_pace.pay(caller.certificate.key, cost);
+        pay(pace::cost_of_bytes(message.encoded_len())).await;
         match message.body {
             Some(agent_message::Body::Report(report)) => {
-                nodes.pay(caller, pace::REPORT).await;
+                pay(pace::REPORT).await;
                 let stored = self.store(report).await?;
                 send(self.outbox, Body::Stored(stored)).await?;
             }
@@ -318,7 +317,7 @@ impl Conversation<'_> {
                     let cost = pace::REPORT + pace::cost_of_bytes(report.encoded_len());
                     let stored = self.store(report).await?;
                     drop(turn);
-                    nodes.pay(caller, cost).await;
+                    pay(cost).await;
                     send(self.outbox, Body::Stored(stored)).await?;
                 }
             }
@@ -351,9 +350,10 @@ impl Conversation<'_> {
         let Session { nodes, caller, live, .. } = self.session;
         untrusted::clean_report(&mut report);
         report.needs_upgrade = self.needs_upgrade;
-        self.whereabouts.former = *lock(self.stored_address);
+        let LastBuilt { stored_address, boot } = *lock(self.last_built);
+        self.whereabouts.former = stored_address;
         self.check_address(&mut report);
-        self.attestation.correct_report(&nodes.core.snapshot(), caller.name(), &mut report);
+        self.attestation.correct_report(&nodes.core.snapshot(), caller.name(), boot, &mut report);
         let sequence = report.sequence;
         self.following.note_report(&nodes.core, caller, &report).await?;
         reports::store(&nodes.core, caller, report, self.facts.take()).await?;

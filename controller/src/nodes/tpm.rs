@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail};
 use muster_inventory::{TpmKey, TpmPolicy};
 use muster_proto::{
     NodeName, plain_text,
-    spec::Expect,
     v1::{Credential, Facts, Report, TpmChallenge, TpmClaim, TpmOffer, TpmQuote, TpmWanted},
 };
 use muster_tpm::{Challenge, Claim, Claimed, Quote};
@@ -22,7 +21,7 @@ use crate::{
     failure::refusal,
     identity::NodeKey,
     model::{Denial, NodeRow, ProvenTpm, Snapshot, TpmDenial},
-    rules::tpm::{Attested, Offer, faults},
+    rules::tpm::{Attested, ExpectedBoot, Offer, faults},
     store::Db,
     threads::heavy,
 };
@@ -117,10 +116,11 @@ pub async fn move_key(
 /// Holds one stream's node to its `enrol.tpm`, and to what its quote has shown.
 pub struct Attestation {
     attested: Option<Attested>,
-    /// That of `policy` and `expect`.
+    /// That of `policy`.
     generation: Option<u64>,
     policy: TpmPolicy,
-    expect: Option<Expect>,
+    /// With its generation.
+    boot: Option<(u64, ExpectedBoot)>,
     /// What the node has yet to be told.
     wish: Option<TpmWanted>,
 }
@@ -134,7 +134,7 @@ impl Attestation {
             };
             Attested { tpm: *tpm, secure_boot: quote.map_or_else(|| Err("the node has sent no quote".into()), judge) }
         });
-        Self { attested, generation: None, policy: TpmPolicy::default(), expect: None, wish: None }
+        Self { attested, generation: None, policy: TpmPolicy::default(), boot: None, wish: None }
     }
 
     fn follow(&mut self, snapshot: &Snapshot, name: &NodeName) {
@@ -143,10 +143,6 @@ impl Attestation {
             return;
         }
         let before = std::mem::replace(&mut self.policy, policy_of(snapshot, name).unwrap_or_default());
-        if self.attested.is_some() {
-            let resolved = heavy(|| snapshot.resolve_assigned(snapshot.inventory().node(name.as_str())?).ok());
-            self.expect = resolved.and_then(|resolved| resolved.spec.expect);
-        }
         if self.attested.is_none() && (self.policy.is_required || before.is_required) {
             self.wish = Some(TpmWanted { is_wanted: self.policy.is_required });
         }
@@ -161,9 +157,22 @@ impl Attestation {
         self.attested.iter().for_each(|attested| facts.secure_boot = attested.secure_boot == Ok(true));
     }
 
-    pub fn correct_report(&mut self, snapshot: &Snapshot, name: &NodeName, report: &mut Report) {
+    /// `built` spares rendering the spec again. A node that is sent no spec has none.
+    pub fn correct_report(
+        &mut self,
+        snapshot: &Snapshot,
+        name: &NodeName,
+        built: Option<(u64, ExpectedBoot)>,
+        report: &mut Report,
+    ) {
         self.follow(snapshot, name);
-        let faults = faults(&self.policy, self.attested.as_ref(), self.expect.as_ref(), report);
+        let generation = snapshot.for_node(name).generation;
+        self.boot = built.filter(|(of, _)| *of == generation).or(self.boot.filter(|(of, _)| *of == generation));
+        if self.boot.is_none() && self.attested.is_some() && (report.generation == generation || snapshot.paused) {
+            let resolved = heavy(|| snapshot.resolve_assigned(snapshot.inventory().node(name.as_str())?).ok());
+            self.boot = Some((generation, resolved.map(|it| ExpectedBoot::of(&it.spec)).unwrap_or_default()));
+        }
+        let faults = faults(&self.policy, self.attested.as_ref(), self.boot.unwrap_or_default().1, report);
         report.steps.extend(faults);
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     core::{Core, exports::Watcher, presence::Live},
     failure::refusal,
     model::Snapshot,
-    rules::revision::Revision,
+    rules::{revision::Revision, tpm::ExpectedBoot},
     store::Holding,
     threads::aside,
 };
@@ -67,8 +67,16 @@ pub struct Updates<'a> {
     standstill: Option<Box<Update>>,
     /// The last update, without its parts.
     sent: Option<Box<Update>>,
-    /// As the node's row had it, when its assignment was last built.
+    pub last_built: LastBuilt,
+}
+
+/// What judging the node's reports needs to know, from when its assignment was last built.
+#[derive(Clone, Copy, Default)]
+pub struct LastBuilt {
+    /// As the node's row had it.
     pub stored_address: Option<IpAddr>,
+    /// With the generation that expects it.
+    pub boot: Option<(u64, ExpectedBoot)>,
 }
 
 impl<'a> Updates<'a> {
@@ -86,7 +94,7 @@ impl<'a> Updates<'a> {
             family: Family::named(&family),
             given_from: None,
             sent: None,
-            stored_address: None,
+            last_built: LastBuilt::default(),
         }
     }
 
@@ -148,7 +156,7 @@ impl<'a> Updates<'a> {
         if self.sent.replace(bare.clone()).as_ref() == Some(&bare) && packed.is_empty() {
             return Ok(None);
         }
-        let stamp = self.nodes.stamps.sealed(&self.nodes.core.masters.current(), &latest.stamp, &basis.stamp)?;
+        let stamp = self.nodes.stamps.sealed(&latest.keys, &latest.stamp, &basis.stamp)?;
         Ok(Some(Update { parts: packed, dropped_parts, stamp, ..*bare }.into()))
     }
 
@@ -236,7 +244,7 @@ impl<'a> Updates<'a> {
         let (name, snapshot) = (caller.name(), latest.for_node(caller.name()));
         // The revision is read first, so that it never claims more than the assignment holds.
         let row = authorise(core, caller).await?;
-        self.stored_address = row.address;
+        self.last_built.stored_address = row.address;
         let node = snapshot
             .inventory()
             .node(name.as_str())
@@ -258,6 +266,7 @@ impl<'a> Updates<'a> {
                 return self.withhold(unreadable.unwrap_or_else(|| format!("its spec cannot be rendered: {error:#}")));
             }
         };
+        self.last_built.boot = Some((snapshot.generation, rendered.boot));
         if let Some(why) = lost_secret_of(core, name).await? {
             return self.withhold(why);
         }

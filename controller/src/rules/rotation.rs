@@ -64,6 +64,22 @@ pub fn obstacle(snapshot: &Snapshot, scope: Scope, name: &NodeName, has_old_agen
     has_old_agent.then_some(Obstacle::AgentTooOld).or(is_held.then_some(Obstacle::Held))
 }
 
+/// For nodes that are about to be left behind.
+pub fn require_no_bastion<'a>(
+    snapshot: &Snapshot,
+    scope: Scope,
+    names: impl Iterator<Item = &'a NodeName>,
+) -> Result<()> {
+    let bastions = fold(names.filter(|name| is_needed(snapshot, scope, name)));
+    if !bastions.is_empty() {
+        bail!(refusal(format!(
+            "{bastions} hosts the controller and cannot follow, so the old deploy key would still log in there, and `ssh://` \
+             might not; mend or unhold it, or add `--allow stragglers,bastion` if that machine is gone"
+        )));
+    }
+    Ok(())
+}
+
 pub fn require_no_obstacle(awaited: &[(NodeName, Option<Obstacle>)]) -> Result<()> {
     let with = |obstacle| fold(awaited.iter().filter(|(_, found)| *found == Some(obstacle)).map(|(name, _)| name));
     let (too_old, held) = (with(Obstacle::AgentTooOld), with(Obstacle::Held));

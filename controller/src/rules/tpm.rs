@@ -3,7 +3,7 @@
 use muster_inventory::TpmPolicy;
 use muster_proto::{
     StepName,
-    spec::{Expect, ExpectMode},
+    spec::{ExpectMode, Spec},
     v1::{Report, StepReport, StepState},
 };
 
@@ -71,6 +71,23 @@ pub fn decide(
     }
 }
 
+/// The part of `expect` that a quote can judge.
+#[derive(Clone, Copy, Default)]
+pub struct ExpectedBoot {
+    secure_boot: Option<bool>,
+    only_warns: bool,
+}
+
+impl ExpectedBoot {
+    pub fn of(spec: &Spec) -> Self {
+        let of = |expect: &muster_proto::spec::Expect| Self {
+            secure_boot: expect.secure_boot,
+            only_warns: expect.mode == ExpectMode::Warn,
+        };
+        spec.expect.as_ref().map(of).unwrap_or_default()
+    }
+}
+
 /// What one stream has shown.
 pub struct Attested {
     pub tpm: ProvenTpm,
@@ -82,7 +99,7 @@ pub struct Attested {
 pub fn faults(
     policy: &TpmPolicy,
     attested: Option<&Attested>,
-    expect: Option<&Expect>,
+    expected: ExpectedBoot,
     report: &Report,
 ) -> Vec<StepReport> {
     let step = |item: &str, state: StepState, detail: String| StepReport {
@@ -98,13 +115,13 @@ pub fn faults(
         return Vec::from_iter(policy.is_required.then_some(unmoved));
     };
     let unpinned = (!policy.admits(&tpm.key)).then(|| TpmDenial::NotPinned(tpm.key).to_string());
-    let wrong_boot = match (expect.and_then(|expect| expect.secure_boot), secure_boot) {
+    let wrong_boot = match (expected.secure_boot, secure_boot) {
         (Some(true), Ok(false)) => Some("the TPM's quote shows that secure boot is off".into()),
         (Some(false), Ok(true)) => Some("the TPM's quote shows that secure boot is on".into()),
         (Some(true), Err(why)) => Some(format!("secure boot is not proven: {why}")),
         _ => None,
     };
-    let optional = expect.is_some_and(|expect| expect.mode == ExpectMode::Warn);
+    let optional = expected.only_warns;
     let wrong_boot = wrong_boot.map(|why| StepReport { optional, ..step(BOOT_ITEM, StepState::Failed, why) });
     unpinned.map(|why| step(KEY_ITEM, StepState::Failed, why)).into_iter().chain(wrong_boot).collect()
 }

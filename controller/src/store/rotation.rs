@@ -45,8 +45,8 @@ impl Transaction {
         self.run("UPDATE cluster SET keys = $1, needs_backup = 1", values![sealed]).await
     }
 
-    pub async fn note_backup(&mut self) -> Result<()> {
-        self.script("UPDATE cluster SET needs_backup = 0").await
+    pub async fn note_backup(&mut self, sealed_keys: &[u8]) -> Result<()> {
+        self.run("UPDATE cluster SET needs_backup = 0 WHERE keys = $1", values![sealed_keys]).await
     }
 
     /// The value stays the same.

@@ -41,7 +41,11 @@ const METHODS: [(&str, &str, &str); 8] = [
          Hold Unhold Run StartMaintenance CancelMaintenance",
         WRITERS,
     ),
-    ("Operator", "GetSecret GetUserPasswords Snapshot AddOperator RemoveOperator RotateKeys GetBastionAccess", ADMINS),
+    (
+        "Operator",
+        "GetSecret GetUserPasswords Snapshot ConfirmBackup AddOperator RemoveOperator RotateKeys GetBastionAccess",
+        ADMINS,
+    ),
 ];
 
 /// Routes as the code spells them, and what each listener answers: the controller's port, its metrics, and the

@@ -303,3 +303,35 @@ fn nothing_that_the_old_master_key_opens_is_left_in_the_database() -> Result<()>
     assert_eq!((cluster.ok("secret get licence")?.as_str(), cluster.ok("export sshfp")?), ("paid", host_keys));
     Ok(())
 }
+
+#[test]
+fn a_backup_from_before_a_new_master_key_still_learns_from_its_nodes() -> Result<()> {
+    let cluster = Cluster::new("nodes: {'n[1-2]': {}}")?;
+    let (daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    cluster.ok("backup before.age")?;
+    cluster.ok("rotate master --yes")?;
+    fs::write(cluster.path("other"), "not a backup")?;
+    cluster.exits(2, "backup other")?;
+    assert_eq!(cluster.json("status")?["rotation"]["needs_backup"], true);
+    cluster.ok("revoke n2")?;
+    machine.converge()?;
+    drop(daemon);
+    fs::remove_dir_all(cluster.path("state"))?;
+    cluster.ok("restore before.age")?;
+    let (_daemon, _agent) = (cluster.serve()?, machine.start()?);
+    cluster.until("n2", "state", "revoked")
+}
+
+#[test]
+fn a_bastion_is_not_left_behind_with_the_stragglers() -> Result<()> {
+    let mut cluster = Cluster::blank()?;
+    cluster.controller = format!("{{addresses: ['{}', 127.0.0.9]}}", cluster.address);
+    cluster.apply("nodes: {head: {ip: 127.0.0.9, config: {enrol: {allow_from: anywhere}}}}")?;
+    let _daemon = cluster.serve()?;
+    cluster.machine("head")?.converge()?;
+    assert_has(&cluster.exits(1, "rotate deploy --yes --allow stragglers --timeout 1s")?, "head hosts the controller");
+    assert_eq!(cluster.json("status")?["rotation"]["stage"], "trusting");
+    let said = cluster.exits(0, "rotate deploy --yes --allow stragglers,bastion --timeout 1s")?;
+    ["yet to follow a rotation: head", "run this command once more"].iter().for_each(|part| assert_has(&said, part));
+    Ok(())
+}
