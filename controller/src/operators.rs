@@ -79,7 +79,7 @@ pub async fn add(core: &Core, actor: Actor, request: AddOperatorRequest) -> Resu
         expires_at: core.clock.now().saturating_add_unsigned(request.expires_in_seconds),
         elevation: None,
         pool,
-        has_old_root: false,
+        roots_behind: 0,
     };
     let higher = may_elevate_to.map(|role| format!(", and may elevate to {}", role.word())).unwrap_or_default();
     let event = actor.event(EventKind::OperatorAdd, &name, format_args!("{}{of_pool}{higher}", role.word()));
@@ -156,15 +156,16 @@ pub async fn follow_root(core: &Core, request: FollowRootRequest, key: NodeKey) 
     let snapshot = core.snapshot();
     let root = &snapshot.keys.root;
     let certificate = root.certify_operator(&name, &key, core.clock.now(), operator.expires_at)?;
-    if operator.has_old_root && request.stored_root == root.certificate() {
+    if operator.roots_behind > 0 && request.stored_root == root.certificate() {
         let sealed_keys = snapshot.sealed_keys.clone();
         let write = core.commit(move |db| {
             Box::pin(async move {
                 let now = db.now();
                 let operator = holder(db, &name, Some(key), now).await?;
                 // A later rotation may have overtaken this call.
-                let has_old_root = operator.has_old_root && db.cluster().await?.sealed_keys != sealed_keys;
-                db.put_operator(&Operator { has_old_root, ..operator }).await
+                let roots_behind =
+                    if db.cluster().await?.sealed_keys == sealed_keys { 0 } else { operator.roots_behind };
+                db.put_operator(&Operator { roots_behind, ..operator }).await
             })
         });
         write.await?;

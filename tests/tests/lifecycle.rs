@@ -87,7 +87,7 @@ fn deploy_and_interrupt(lab: &Lab) -> Result<()> {
 }
 
 fn deploy_again(lab: &Lab) -> Result<()> {
-    lab.controller().text(&["deploy", BASTION.name, &timeout_option()])?;
+    lab.controller().deploy(BASTION.name)?;
     wait_until_ready(lab)?;
     let token = lab.container(&NODE).sudo("cat /etc/token")?;
     ensure!(token == fs::read_to_string(lab.path("token"))?, "the node's secret is not the one made before the move");
@@ -99,7 +99,7 @@ fn deploy_again(lab: &Lab) -> Result<()> {
 
     // Once more, which must not put the old copy back.
     remote(lab, &["secret", "rotate", "token"])?;
-    lab.controller().text(&["deploy", BASTION.name, &timeout_option()])?;
+    lab.controller().deploy(BASTION.name)?;
     ensure!(remote(lab, &["secret", "get", "token"])? != token, "a repeated deploy replaced the state");
 
     let logged = "journalctl --unit muster MUSTER_KIND=secret-read MUSTER_SUBJECT=token | grep secret-read";

@@ -22,7 +22,7 @@ fn the_controller_is_deployed_to_an_enforcing_bastion_with_ssh_on_another_port()
                 let user_data = controller.text(&["user-data", machine.name])?;
                 lab.vm(machine).launch(&cluster::guest(machine)?.with_aes(), &user_data, 0, &[])?;
             }
-            controller.text(&["deploy", CLIENT.name, &timeout_option()]).map(drop)
+            controller.deploy(CLIENT.name)
         })?;
         stage("a node enrols through firewalld", || remote(lab, "login1", &["wait", &timeout_option()]))?;
         stage("the admin gets in, and sudo finds both programs", || {

@@ -83,7 +83,7 @@ fn every_key_of_a_deployed_cluster_is_rotated_and_no_login_fails() -> Result<()>
                 [prepare, rotate].map(|text| text.replace("ssh-ca", "all").replace(">known_hosts", ">exported"));
             while_people_log_in(lab, &ann, || shell.run(&prepare))?;
             trust_hosts(lab, shell)?;
-            while_people_log_in(lab, &ann, || shell.run(&rotate.replace("rotate all", "rotate all --yes --secrets")))?;
+            while_people_log_in(lab, &ann, || shell.run(&rotate.replace("rotate all", "rotate all --yes")))?;
             trust_hosts(lab, shell)?;
             shell.run("muster wait head1,n1,dc1,dc2")?;
             let new_keys = directory_keys()?;

@@ -129,7 +129,7 @@ fn install(lab: &Lab) -> Result<()> {
     install_deb(lab, &BASTION, "muster")?;
     install_deb(lab, &PACKAGED, "muster-agent")?;
     publish(lab, &PACKAGED, 2)?;
-    lab.controller().text(&["deploy", BASTION.name, &timeout_option()])?;
+    lab.controller().deploy(BASTION.name)?;
     remote(lab, &["wait", &timeout_option()])?;
     let seen = [running(lab, &BASTION, "muster")?, running(lab, &PACKAGED, "muster-agent")?];
     ensure!(seen == ["muster /usr/bin/muster", "root /usr/bin/muster-agent"], "{seen:?} are running");

@@ -34,6 +34,12 @@ fn routes(services: &Services, nodes: &Arc<Nodes>, max_node_bytes: usize) -> Rou
         .merge(monitoring::for_bearers(&core.view))
 }
 
+fn is_rejection(error: &anyhow::Error) -> bool {
+    use rustls::AlertDescription::{BadCertificate, CertificateUnknown, DecryptError, UnknownCA};
+    let of_tls = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
+    matches!(of_tls, Some(rustls::Error::AlertReceived(BadCertificate | CertificateUnknown | DecryptError | UnknownCA)))
+}
+
 pub async fn serve_network(
     services: Services,
     nodes: Arc<Nodes>,
@@ -70,6 +76,12 @@ pub async fn serve_network(
         let port = port.clone();
         tokio::spawn(async move {
             if let Err(error) = port.serve(socket, stranger, eviction).await {
+                if is_rejection(&error) {
+                    complain(format_args!(
+                        "{address} rejects this controller's certificate; it belongs to another cluster, \
+                         or this state is from before a rotation of the root"
+                    ));
+                }
                 tracing::debug!(source = %address, "a connection ended: {error:#}");
             }
         });

@@ -33,6 +33,8 @@ pub async fn admit(core: &Arc<Core>, actor: Actor, AdmitRequest { name, key }: A
         if core.read().await?.retired_seeds(&name).await?.is_empty() {
             bail!(bad_input(format!("{name} has no user data from before a `rotate all`, so its machine needs no admission")));
         }
+        let is_taken = core.read().await?.node(&name).await?.is_some_and(|row| row.enrolment.key.is_some());
+        let notes = Vec::from_iter(is_taken.then(|| format!("{name} is enrolled, so another machine also needs `muster reset {name}`")));
         let (nodes, event) = (name.to_string(), actor.event(EventKind::Admit, &name, format_args!("the key {fingerprint}")));
         let write = core.commit(move |db| {
             Box::pin(async move {
@@ -41,7 +43,7 @@ pub async fn admit(core: &Arc<Core>, actor: Actor, AdmitRequest { name, key }: A
                 db.record(&event).await
             })
         });
-        write.await.map(|()| Outcome { nodes, ..Outcome::default() })
+        write.await.map(|()| Outcome { nodes, notes, exposure: None })
     })
     .await
 }

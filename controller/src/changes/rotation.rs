@@ -13,7 +13,7 @@ use crate::{
     identity::{ClusterKeys, Scope, ssh},
     model::{DirectoryRow, HostKeyRow, Snapshot},
     queries::rotation::{awaited_nodes, rotation},
-    rules::rotation::{is_due, require_no_bastion, require_no_obstacle},
+    rules::rotation::{is_due, require_no_bastion, require_no_obstacle, require_way_back},
     store::Transaction,
     threads::heavy,
 };
@@ -49,6 +49,10 @@ async fn may_go_on(core: &Core, snapshot: &Snapshot, scope: Scope, request: &Rot
         require_no_bastion(snapshot, scope, left_behind.map(|(name, _)| name))?;
     }
     let is_first = request.stage() == RotationStage::Done;
+    if is_first && scope.includes(Scope::Root) && !request.allow_stragglers {
+        let mut db = core.read().await?;
+        require_way_back(snapshot, &db.nodes().await?, &db.operators().await?, core.clock.now())?;
+    }
     Ok(is_first || request.has_timed_out || awaited.iter().all(|(_, obstacle)| obstacle.is_some()))
 }
 

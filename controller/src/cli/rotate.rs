@@ -11,10 +11,11 @@ use super::{Output, Target, confirm::confirm, values::duration};
 use crate::{
     bastion,
     client::Client,
-    console,
-    failure::bad_input,
+    clock, console,
+    failure::{bad_input, is_final},
     identity::Scope,
     summary::{abbreviated, notices::describe_rotation},
+    words,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -39,7 +40,7 @@ pub struct Options {
     /// Stop once nodes trust the new keys, so that you can hand out `muster export known-hosts` before they are used
     #[arg(long, conflicts_with = "secrets")]
     prepare: bool,
-    /// With `all`: then also rotate each secret that Muster generated
+    /// With `all`, after a theft: use no key that was made before now, and also rotate each secret that Muster generated
     #[arg(long)]
     secrets: bool,
     /// Lift refusals
@@ -88,7 +89,12 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
     }
     // One connection, since it outlives the keys that opened it.
     let printed = target.with(async |client| {
-        let rotation = Driver { target, client, options: &options }.take_through(stage).await?;
+        let mut driver = Driver { target, client, options: &options };
+        let mut rotation = driver.take_through(stage).await?;
+        if options.secrets && stage != RotationStage::Done {
+            console::note("A thief may have those keys too, so they are rotated once more");
+            rotation = driver.take_through(RotationStage::Done).await?;
+        }
         let mut printed = Printed { rotation, rotated_secrets: Vec::new(), leftovers: None };
         if scope == Scope::All && printed.rotation.stage() == RotationStage::Done {
             let mut leftovers = client.get_leftovers(Nothing {}).await?.into_inner();
@@ -100,9 +106,12 @@ pub async fn run(target: &Target, options: Options, output: Output) -> Result<()
         }
         Ok(printed)
     });
-    let printed = printed.await?;
+    let printed = printed.await.map_err(|error| match is_final(&error) {
+        true => error,
+        false => error.context("the rotation is not finished, and the same command continues it"),
+    })?;
     output.result(&printed, || describe(scope, &printed))?;
-    if stage != RotationStage::Done && printed.rotation.stage() == RotationStage::Done {
+    if stage != RotationStage::Done && !options.secrets && printed.rotation.stage() == RotationStage::Done {
         console::note(format_args!(
             "The new keys were made at {}. If the state or a backup was stolen after that, run this command once more.",
             found.began_at
@@ -127,7 +136,9 @@ impl Driver<'_> {
         };
         if self.options.keys == Scope::Master {
             // The reply is of the latest rotation that had stages.
-            rotation = Rotation { keys: Scope::Master.word().into(), needs_backup: true, ..Rotation::default() };
+            let (keys, began_at) = (Scope::Master.word().into(), words::timestamp(clock::now()));
+            rotation =
+                Rotation { keys, began_at, stage: RotationStage::Done.into(), awaited: String::new(), ..rotation };
         }
         loop {
             self.store_way_in().await?;
@@ -199,11 +210,9 @@ async fn why_not_followed(client: &mut Client, rotation: &Rotation) -> Result<St
         format!("\n  {} is {}: {cause}", node.name, node.state().word())
     });
     Ok(format!(
-        "{} has not followed in time:{}\nThe cluster works as it is. Run `muster rotate {}` again to go on waiting, and add \
-         `--allow stragglers` to go on without those nodes",
+        "{} has not followed in time:{}\nThe cluster works as it is. Add `--allow stragglers` to go on without those nodes",
         abbreviated(&rotation.awaited, 200),
-        causes.collect::<String>(),
-        rotation.keys
+        causes.collect::<String>()
     ))
 }
 
@@ -217,7 +226,9 @@ fn describe(scope: Scope, Printed { rotation, rotated_secrets, leftovers }: &Pri
     if !rotated_secrets.is_empty() {
         text += &format!("Rotated these secrets: {}.\n", rotated_secrets.join(", "));
     }
-    let Some(Leftovers { generated_secrets, supplied_secrets, users, database }) = leftovers else { return text };
+    let Some(Leftovers { generated_secrets, supplied_secrets, users, database, operators }) = leftovers else {
+        return text;
+    };
     let (generated, supplied) = (generated_secrets.join(", "), supplied_secrets.join(", "));
     let rows = [
         (!generated.is_empty()).then(|| format!("the secrets {generated}: run `muster secret rotate NAME`")),
@@ -229,5 +240,14 @@ fn describe(scope: Scope, Printed { rotation, rotated_secrets, leftovers }: &Pri
         database.then(|| "the database's URL: change its password in PostgreSQL, and start each controller with the new one".into()),
     ];
     let rows: String = rows.into_iter().flatten().map(|row| format!("  {row}\n")).collect();
-    if rows.is_empty() { text } else { format!("{text}A copy of the old state still has:\n{rows}") }
+    if !rows.is_empty() {
+        text += &format!("A copy of the old state still has:\n{rows}");
+    }
+    if !operators.is_empty() {
+        let names = abbreviated(&operators.join(", "), 200);
+        text += &format!(
+            "Operators keep their own keys. Run `muster operator remove` for any whose file was stolen: {names}.\n"
+        );
+    }
+    text
 }

@@ -126,7 +126,9 @@ impl Credentials {
                 ));
             }
             Err(error) => console::note(format_args!(
-                "The cluster has a new root, and your credentials still trust the old: {error:#}"
+                "The cluster has a new root, and your credentials still trust the old. Run a command with a copy that can be \
+                 written, and put that in their place ({}).",
+                error.root_cause()
             )),
         }
         Ok(new)

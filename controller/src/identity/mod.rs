@@ -15,7 +15,7 @@ pub use cluster_keys::ClusterKeys;
 pub use muster_proto::digest;
 pub use node_key::NodeKey;
 pub use root::{Holder, NodeCertificate, OperatorCertificate, Root, is_issuer};
-pub use rotation::{Progress, Scope};
+pub use rotation::{Progress, ROTATIONS_BRIDGED, Scope};
 pub use sealing::MasterKey;
 
 pub fn random_bytes(length: usize) -> anyhow::Result<Vec<u8>> {

@@ -93,8 +93,8 @@ pub struct Operator {
     pub elevation: Option<(Role, i64)>,
     /// For a launcher.
     pub pool: Option<NodeName>,
-    /// Their credentials, or their invitation, trust a root that has been replaced.
-    pub has_old_root: bool,
+    /// Their credentials, or their invitation, have missed this many rotations of the root.
+    pub roots_behind: u32,
 }
 
 impl Operator {
@@ -165,7 +165,7 @@ mod tests {
     use super::*;
 
     fn invited(may_elevate_to: Option<Role>) -> Operator {
-        let (token_digest, key, elevation, pool, has_old_root) = Default::default();
+        let (token_digest, key, elevation, pool, roots_behind) = Default::default();
         let name = "Ada".parse().unwrap();
         Operator {
             name,
@@ -176,7 +176,7 @@ mod tests {
             expires_at: 100,
             elevation,
             pool,
-            has_old_root,
+            roots_behind,
         }
     }
 

@@ -13,7 +13,7 @@ use super::{
 use crate::failure::bad_input;
 
 /// A machine finds its way back across this many rotations. rustls follows a chain through six certificates at most.
-const ROTATIONS_BRIDGED: usize = 5;
+pub const ROTATIONS_BRIDGED: u32 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Scope {
@@ -72,6 +72,11 @@ impl ClusterKeys {
         self.rotation().map(|rotation| rotation.stage).unwrap_or_default()
     }
 
+    /// How many rotations of the root a node with this mark has missed.
+    pub fn roots_behind(&self, mark: u32) -> u32 {
+        self.stored.roots_replaced.wrapping_sub(mark) & 0xff
+    }
+
     /// With new keys that are trusted, and not yet used.
     pub fn trusting(&self, scope: Scope, cluster: &NodeName, now: i64) -> Result<Self> {
         let mut stored = self.stored.clone();
@@ -95,7 +100,8 @@ impl ClusterKeys {
         let (mut stored, mut rotation) = self.at(RotationStage::Issuing)?;
         if let (Some(key), Some(certificate)) = (rotation.next_root_key.take(), &mut rotation.other_root_certificate) {
             stored.bridges.insert(0, self.root.vouch_for(&Root::load(&key, certificate.clone())?, cluster)?);
-            stored.bridges.truncate(ROTATIONS_BRIDGED);
+            stored.bridges.truncate(ROTATIONS_BRIDGED as usize);
+            stored.roots_replaced += 1;
             stored.first_root_certificate.get_or_insert_with(|| stored.root_certificate.clone());
             stored.root_key = key;
             std::mem::swap(&mut stored.root_certificate, certificate);
@@ -148,9 +154,10 @@ fn marked(mut stored: Stored, rotation: StoredRotation) -> Result<ClusterKeys> {
         (Scope::Deploy, &mut stored.deploy_mark),
     ] {
         if scope.includes(key) {
-            *mark = getrandom::u32()?.max(1);
+            *mark = getrandom::u32()?.max(1 << u8::BITS);
         }
     }
+    stored.root_mark = stored.root_mark & !0xff | stored.roots_replaced & 0xff;
     ClusterKeys::new(Stored { rotation: Some(rotation), ..stored })
 }
 

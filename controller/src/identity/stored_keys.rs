@@ -46,6 +46,9 @@ pub struct Stored {
     pub deploy_mark: u32,
     #[prost(int64, tag = "15")]
     pub root_dropped_at: i64,
+    /// The lowest byte of the root's mark repeats it.
+    #[prost(uint32, tag = "16")]
+    pub roots_replaced: u32,
 }
 
 #[derive(Clone, Message)]

@@ -23,8 +23,8 @@ pub enum TpmDenial {
     #[error("the machine's TPM, {0}, is not in `enrol.tpm_keys`")]
     NotPinned(TpmKey),
     #[error(
-        "the machine has another TPM than the one that enrolled; if the TPM was replaced, and the disk not copied, run \
-         `muster reset {0}`"
+        "the machine has another TPM than the one that enrolled; if the TPM was replaced, and the disk not copied, correct \
+         any `enrol.tpm_keys` and run `muster reset {0}`"
     )]
     Other(NodeName),
     #[error(

@@ -44,7 +44,7 @@ async fn describe<'a>(view: &View, snapshot: &Snapshot, rows: impl Iterator<Item
     let Some(latest) = snapshot.keys.rotation() else { return Ok(Rotation { needs_backup, ..Rotation::default() }) };
     let (operators, user_data) = (db.operators().await?, db.names_due_with_retired_tokens().await?);
     drop(db);
-    let has_old_root = |operator: &&Operator| operator.has_old_root && view.clock.now() < operator.expires_at;
+    let has_old_root = |operator: &&Operator| operator.roots_behind > 0 && view.clock.now() < operator.expires_at;
     Ok(heavy(|| {
         let behind: Vec<_> = rows.filter(|row| !has_followed(snapshot, row)).collect();
         let is_under_way = latest.stage != RotationStage::Done;
@@ -86,6 +86,7 @@ pub async fn awaited_nodes(
 
 pub async fn leftovers(view: &View) -> Result<Leftovers> {
     let (known, snapshot) = (view.read().await?.secrets_in_old_state().await?, view.snapshot());
+    let operators = view.read().await?.operators().await?;
     let secrets = |is_supplied: bool| {
         let declared = snapshot.inventory().secrets.iter();
         let of_kind = declared.filter(|(_, kind)| (**kind == SecretKind::Supplied) == is_supplied);
@@ -98,5 +99,6 @@ pub async fn leftovers(view: &View) -> Result<Leftovers> {
         supplied_secrets: secrets(true),
         users: nodeset::fold(users.map(|(name, _)| name.as_str())),
         database: view.store.is_shared(),
+        operators: operators.iter().map(|operator| operator.name.to_string()).collect(),
     })
 }

@@ -9,7 +9,7 @@ use muster_proto::{
 
 use crate::{
     failure::refusal,
-    identity::{Progress, Scope},
+    identity::{Progress, ROTATIONS_BRIDGED, Scope, operators::Operator},
     model::{NodeRow, Snapshot, selection::fold},
 };
 
@@ -62,6 +62,25 @@ pub fn obstacle(snapshot: &Snapshot, scope: Scope, name: &NodeName, has_old_agen
     // A held node still renews its certificate.
     let is_held = scope != Scope::Root && snapshot.holds.contains_key(name);
     has_old_agent.then_some(Obstacle::AgentTooOld).or(is_held.then_some(Obstacle::Held))
+}
+
+/// Before another rotation of the root.
+pub fn require_way_back(snapshot: &Snapshot, rows: &[NodeRow], operators: &[Operator], now: i64) -> Result<()> {
+    let is_last =
+        |row: &&NodeRow| row.enrolment.key.is_some() && snapshot.keys.roots_behind(row.root_mark) == ROTATIONS_BRIDGED;
+    let nodes = Some(fold(rows.iter().filter(is_last).map(|row| &row.name))).filter(|nodes| !nodes.is_empty());
+    let operators =
+        operators.iter().filter(|operator| operator.roots_behind == ROTATIONS_BRIDGED && now < operator.expires_at);
+    let names =
+        Vec::from_iter(nodes.into_iter().chain(operators.map(|operator| format!("the operator {}", operator.name))));
+    if !names.is_empty() {
+        bail!(refusal(format!(
+            "these have missed {ROTATIONS_BRIDGED} rotations of the root, and one more would cut them off: {}; have them \
+             connect first, or add `--allow stragglers`",
+            names.join(", ")
+        )));
+    }
+    Ok(())
 }
 
 /// For nodes that are about to be left behind.

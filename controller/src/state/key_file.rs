@@ -69,6 +69,10 @@ impl KeyFile {
     pub fn replace(&self, old: &MasterKey, new: &MasterKey) -> Result<()> {
         replace_private(&self.place().with_added_extension("old"), old.expose())?;
         replace_private(&self.place(), new.expose())?;
+        // From before the key moved elsewhere. It would pass for the last one.
+        if self.path().is_symlink() && self.path().with_added_extension("old").exists() {
+            fs::rename(self.path().with_added_extension("old"), self.path().with_added_extension("older"))?;
+        }
         self.next_files()
             .iter()
             .try_for_each(|path| fs::remove_file(path).with_context(|| format!("remove {}", path.display())))

@@ -25,7 +25,7 @@ impl FromRow for Operator {
             expires_at: row.take()?,
             elevation: row.take::<Option<_>>()?.zip(row.take()?),
             pool: row.take::<Option<String>>()?.map(|pool| pool.parse()).transpose()?,
-            has_old_root: row.take()?,
+            roots_behind: row.take()?,
         })
     }
 }
@@ -34,7 +34,7 @@ macro_rules! select_operators {
     ($rest:literal) => {
         concat!(
             "SELECT name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until, pool,
-                 has_old_root
+                 roots_behind
              FROM operators ",
             $rest
         )
@@ -53,7 +53,7 @@ impl Db {
 
 impl Transaction {
     pub async fn put_operator(&mut self, operator: &Operator) -> Result<()> {
-        let Operator { name, role, may_elevate_to, token_digest, key, expires_at, elevation, pool, has_old_root } =
+        let Operator { name, role, may_elevate_to, token_digest, key, expires_at, elevation, pool, roots_behind } =
             operator;
         self.delete_operator(name.as_str()).await?;
         let (may_elevate_to, (elevated_to, until)) = (may_elevate_to.map(Role::word), elevation.unzip());
@@ -68,10 +68,10 @@ impl Transaction {
             elevated_to,
             until,
             pool,
-            has_old_root
+            roots_behind
         ];
         self.run("INSERT INTO operators (name, role, may_elevate_to, token_digest, public_key, expires_at, elevated_to, elevated_until,
-                 pool, has_old_root)
+                 pool, roots_behind)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", row).await
     }
 

@@ -59,7 +59,7 @@ impl Transaction {
     }
 
     pub async fn mark_operators_roots_old(&mut self) -> Result<()> {
-        self.script("UPDATE operators SET has_old_root = 1").await
+        self.script("UPDATE operators SET roots_behind = roots_behind + 1").await
     }
 
     pub async fn mark_secrets_in_old_state(&mut self) -> Result<()> {

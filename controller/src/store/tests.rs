@@ -206,7 +206,7 @@ async fn keys_and_secrets(db: &mut Transaction) -> Result<()> {
     let (pool, name, elevation) = (Some(name("burst")), "ada".parse()?, Some((Role::Admin, 9)));
     let (role, may_elevate_to, key) = (Role::Reader, Some(Role::Admin), Some(key(3)));
     db.put_operator(&Operator {
-        has_old_root: true,
+        roots_behind: 2,
         name,
         role,
         may_elevate_to,

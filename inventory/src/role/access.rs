@@ -7,7 +7,7 @@ use muster_proto::{NodeName, spec::MetadataGuard};
 
 use super::{RoleReader, ssh};
 use crate::{
-    TpmPolicy,
+    TpmKey, TpmPolicy,
     keys::{
         Keys,
         Shape::{self, *},
@@ -38,6 +38,7 @@ pub const ENROL: Keys = Keys {
     ],
 };
 const TPM: [(&str, bool); 2] = [("off", false), ("required", true)];
+const HASH_OF_NOTHING: &str = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 const REUSE: [(&str, bool); 2] = [("never", false), ("when-offline", true)];
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(7 * 86_400);
@@ -82,10 +83,22 @@ pub fn read_metadata_guard(r: &RoleReader<'_>, config: &Yaml) -> Option<Metadata
 
 fn read_tpm(r: &RoleReader<'_>, enrol: Option<&Yaml>) -> TpmPolicy {
     let get = |key| enrol.and_then(|enrol| enrol.get(key));
-    let read_key = |key: &Yaml| r.expect(key, "`sha256:` and 64 hexadecimal digits", |text| text.parse().ok());
+    let read_key = |yaml: &Yaml| {
+        let key = r.expect(yaml, "`sha256:` and 64 hexadecimal digits", |text| text.parse::<TpmKey>().ok())?;
+        if key.to_string() == HASH_OF_NOTHING {
+            return r.fail(yaml.at, "this is the hash of nothing; the command that was to print the key has failed");
+        }
+        Some(key)
+    };
     let keys = get("tpm_keys").map(|list| r.non_empty_list(Some(list), read_key));
     let is_required = get("tpm").and_then(|yaml| r.choice(yaml, &TPM)).unwrap_or(keys.is_some());
-    TpmPolicy { is_required, keys: keys.filter(|_| is_required).unwrap_or_default() }
+    if let Some(list) = get("tpm_keys").filter(|_| !is_required) {
+        r.report(
+            list.at,
+            "this pins nothing while `enrol.tpm` is off; set `tpm: required`, or `tpm_keys: null`".into(),
+        );
+    }
+    TpmPolicy { is_required, keys: keys.unwrap_or_default() }
 }
 
 fn read_enrol(r: &RoleReader<'_>, enrol: Option<&Yaml>) -> EnrolPolicy {

@@ -43,6 +43,11 @@ impl<'a> Controller<'a> {
         Ok(command)
     }
 
+    /// Its backup lands in the lab's directory.
+    pub fn deploy(&self, node: &str) -> Result<()> {
+        self.command(&["deploy", node, &super::timeout_option()])?.current_dir(self.lab.path("")).input("")?.run()
+    }
+
     /// For the manual's commands. It starts in the lab's directory, beside the state and the inventory.
     pub fn shell(&self) -> Shell<'a> {
         let lab = self.lab;

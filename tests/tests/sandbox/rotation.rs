@@ -166,7 +166,8 @@ fn each_key_is_rotated_through_kills_and_the_old_state_then_opens_nothing() -> R
 
     // As a controller, at the real one's address.
     drop((daemon, forger));
-    let _impostor = thief.serve()?;
+    let impostor = thief.serve()?;
+    impostor.until_logged("from before a rotation of the root")?;
     agents[0].1.as_ref().context("an agent")?.until_logged("is not this cluster's controller")?;
     assert_has(&off.fails_within("2s")?, "is not this cluster's controller");
     assert_has(&printed(&as_operator(&cluster, "ada.json", "status")?.outcome()?), "is not this cluster's controller");
@@ -265,6 +266,7 @@ fn user_data_and_invitations_outlive_five_rotations_of_the_root() -> Result<()> 
     let (user_data, invitation) = (cluster.ok("user-data n1")?, cluster.ok("operator add ada")?);
     cluster.ok("backup cluster.age")?;
     (0..5).try_for_each(|_| cluster.ok("rotate root --yes").map(drop))?;
+    assert_has(&cluster.exits(1, "rotate root --yes")?, "would cut them off: the operator ada");
     let (_daemon, machine) = (cluster.serve()?, cluster.machine_with(&user_data)?);
     assert!(machine.curl_trusts(&cluster, &root_of(&user_data)?)?);
     machine.converge()?;
@@ -275,6 +277,19 @@ fn user_data_and_invitations_outlive_five_rotations_of_the_root() -> Result<()> 
     assert_eq!(stored["root"], RawNode::new(&cluster, "n1")?.settings.roots[0]);
     cluster.ok("backup cluster.age")?;
     assert_eq!(cluster.json("status")?["rotation"], json!(null));
+    (0..5).try_for_each(|_| cluster.ok("rotate root --yes").map(drop))?;
+    assert_has(&cluster.exits(1, "rotate root --yes")?, "would cut them off: n1, the operator ada");
+    machine.converge().map(drop)
+}
+
+#[test]
+fn the_command_for_a_theft_keeps_no_key_of_a_rotation_that_was_under_way() -> Result<()> {
+    let cluster = Cluster::new("nodes: {n1: {}}")?;
+    cluster.ok("rotate all --prepare")?;
+    let thief = cluster.steal()?;
+    thief.ok("rotate all --yes")?;
+    cluster.ok("rotate all --yes --secrets")?;
+    assert_ne!(root_of(&cluster.ok("user-data n1")?)?, root_of(&thief.ok("user-data n1")?)?);
     Ok(())
 }
 

@@ -204,3 +204,25 @@ pools: {p: {names: 'p[1-3]', allow_from: [127.0.0.0/8]}}",
     assert_eq!(cluster.json("status")?["pools"][0]["members"], 1);
     Ok(())
 }
+
+#[test]
+fn a_pin_that_would_pin_nothing_is_refused() -> Result<()> {
+    let (cluster, zeros) = (Cluster::blank()?, "0".repeat(64));
+    let write = |of_role: &str, of_node: &str| {
+        cluster.write(&format!(
+            "roles: {{all: {{enrol: {{{of_role}}}}}}}\nnodes: {{n1: {{config: {{enrol: {{{of_node}}}}}}}}}"
+        ))
+    };
+    let pin = |hash: &str| format!("tpm_keys: ['{hash}']");
+    for (of_role, of_node, expected) in [
+        ("tpm: off", pin(&format!("sha256:{zeros}")), "this pins nothing"),
+        ("", pin("sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"), "the hash of nothing"),
+        ("", pin(&zeros), "`sha256:` and 64 hexadecimal digits"),
+        ("", "tpm: true".into(), "required"),
+    ] {
+        write(of_role, &of_node)?;
+        assert_has(&cluster.exits(2, "check muster.yaml")?, expected);
+    }
+    write(&pin(&format!("sha256:{zeros}")), "tpm: off, tpm_keys: null")?;
+    cluster.ok("check muster.yaml").map(drop)
+}

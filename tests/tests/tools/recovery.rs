@@ -76,6 +76,7 @@ fn replace_bastion(lab: &Lab, shell: &mut Shell<'_>) -> Result<()> {
     lab.container(&HEAD).destroy()?;
     fs::remove_dir_all(lab.path("state"))?;
     shell.run(&prepare)?;
+    shell.run(&format!("muster export known-hosts >{}", ssh::known_hosts(lab).display()))?;
     lab.container(&HEAD).launch_from(&fs::read_to_string(lab.path("head1.yaml"))?)?;
 
     let without_reset = "muster --state hasty restore cluster.age && muster --state hasty deploy head1";

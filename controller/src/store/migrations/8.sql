@@ -1,7 +1,8 @@
 -- The rotations that the node's machine has followed, as the cluster's keys mark them.
 ALTER TABLE nodes ADD COLUMN root_mark BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE nodes ADD COLUMN key_mark BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE operators ADD COLUMN has_old_root BIGINT NOT NULL DEFAULT 0;
+-- How many rotations of the root the operator has missed.
+ALTER TABLE operators ADD COLUMN roots_behind BIGINT NOT NULL DEFAULT 0;
 -- A copy of the state from before the last `rotate all` has this value.
 ALTER TABLE secrets ADD COLUMN in_old_state BIGINT NOT NULL DEFAULT 0;
 -- From a rotation until the next backup.
