@@ -47,7 +47,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn send(&self, body: agent_message::Body) {
+    fn send(&self, body: agent_message::Body) {
         let _ = self.outbox.send(AgentMessage { body: Some(body) });
     }
 
@@ -210,11 +210,12 @@ impl Link {
             }
         });
         let (mut renewals, mut moves) = (Renewals::new(renew_in, due_mark), Moves::new(is_wanted));
+        let tell = |mark| session.send(agent_message::Body::RootMark(RootMark { mark }));
         let trouble = loop {
             let may_move_key = self.may_move_key;
             let is_due = tokio::select! {
                 trouble = &mut listen => break trouble,
-                never = renewals.keep_up(self, &session) => match never {},
+                never = renewals.keep_up(self, tell) => match never {},
                 is_due = moves.is_due(), if may_move_key => is_due,
             };
             if !is_due {

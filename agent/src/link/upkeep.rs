@@ -2,13 +2,12 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use muster_proto::v1::{RootMark, agent_message};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{Link, Session};
+use super::Link;
 use crate::backoff;
 
 const RENEWAL_RETRY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(600));
@@ -28,8 +27,8 @@ impl Renewals {
         Self { next_at: Instant::now() + first_in.min(RENEWAL_PERIOD.1), failures: 0, due_mark }
     }
 
-    /// It may be dropped and called again.
-    pub async fn keep_up(&mut self, link: &mut Link, session: &Session) -> Infallible {
+    /// `tell` gives the controller the mark that the node has stored. It may be dropped and called again.
+    pub async fn keep_up(&mut self, link: &mut Link, tell: impl Fn(u32)) -> Infallible {
         loop {
             tokio::select! {
                 () = sleep_until(self.next_at) => {}
@@ -37,7 +36,7 @@ impl Renewals {
             }
             let renewed = Box::pin(link.renew()).await;
             let mark = link.dialler.identity.root_mark();
-            session.send(agent_message::Body::RootMark(RootMark { mark }));
+            tell(mark);
             let delay = match renewed {
                 Ok(due_in) if mark == *self.due_mark.borrow() => {
                     self.failures = 0;

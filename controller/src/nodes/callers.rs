@@ -10,7 +10,7 @@ use crate::{
     core::Core,
     failure::refusal,
     identity::{NodeCertificate, NodeKey},
-    model::{Denial, NodeRow, Reason, RefusalRow},
+    model::{Denial, NodeRow, ProvenTpm, Reason, RefusalRow, TpmDenial},
     store::{Ban, Db},
 };
 
@@ -78,6 +78,14 @@ async fn adopt(core: &Core, certificate: NodeCertificate) -> Result<NodeRow> {
         })
     });
     adopt.await
+}
+
+/// Or root on one machine could take every name whose user data it can read.
+pub(super) async fn require_unused_tpm(db: &mut Db, tpm: &ProvenTpm, name: &NodeName) -> Result<()> {
+    match db.node_with_tpm(&tpm.key).await?.filter(|other| other.name != *name) {
+        Some(other) => bail!(Denial::Tpm(TpmDenial::InUse(other.name))),
+        None => Ok(()),
+    }
 }
 
 /// Returns the error to answer with. `name` is a node or a pool.

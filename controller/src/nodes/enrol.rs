@@ -11,8 +11,7 @@ use muster_proto::{
 
 use super::{
     Nodes,
-    callers::{held_row, refuse},
-    tpm::require_unused,
+    callers::{held_row, refuse, require_unused_tpm},
 };
 use crate::{
     audit::{Actor, EventKind},
@@ -142,7 +141,7 @@ async fn admit(db: &mut Transaction, view: &View, applicant: &Applicant) -> Resu
             bail!(Denial::KeyInUse);
         }
         if let Some(tpm) = proven {
-            require_unused(db, tpm, &row.name).await?;
+            require_unused_tpm(db, tpm, &row.name).await?;
         }
         let needs_admission = applicant.has_retired_token && !applicant.tpm.identifies(&tpm_policy, &row);
         if needs_admission && !db.is_admitted(name, &key_fingerprint(key.as_bytes())).await? {

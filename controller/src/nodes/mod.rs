@@ -57,7 +57,8 @@ pub struct Nodes {
 impl Nodes {
     pub fn new(core: Arc<Core>, accounts: Arc<ComputerAccounts>, certificate_lifetime: Duration) -> Self {
         let (stamps, transfers, joining) = Default::default();
-        let [stream_pace, call_pace, join_pace] = [pace::BURST, pace::BURST, pace::BURST_OF_JOINS].map(Pace::new);
+        let [stream_pace, call_pace, join_pace] =
+            [pace::BURST, pace::BURST, pace::BURST_OF_JOINS].map(|burst| Pace::new(burst, core.clock.clone()));
         let [update_turns, report_turns] = [UPDATES_AT_ONCE, LONG_REPORTS_AT_ONCE].map(Semaphore::new);
         Self {
             core,

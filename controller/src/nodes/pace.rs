@@ -8,7 +8,7 @@ use std::{
 
 use muster_proto::lock;
 
-use crate::identity::NodeKey;
+use crate::{clock::Clock, identity::NodeKey};
 
 /// Each is the time that a node has to let pass for one of these, once it has used up its burst.
 pub const REPORT: Duration = Duration::from_millis(100);
@@ -28,12 +28,13 @@ pub fn cost_of_bytes(bytes: usize) -> Duration {
 /// It goes by the node's key, so a new connection starts with the debt of the last.
 pub struct Pace {
     burst: Duration,
+    clock: Clock,
     paid_up_at: Mutex<HashMap<NodeKey, Instant>>,
 }
 
 impl Pace {
-    pub fn new(burst: Duration) -> Self {
-        Self { burst, paid_up_at: Mutex::default() }
+    pub fn new(burst: Duration, clock: Clock) -> Self {
+        Self { burst, clock, paid_up_at: Mutex::default() }
     }
 
     fn delay(&self, key: NodeKey, cost: Duration, now: Instant) -> Duration {
@@ -50,7 +51,7 @@ impl Pace {
     }
 
     pub async fn pay(&self, key: NodeKey, cost: Duration) {
-        let delay = self.delay(key, cost, Instant::now());
+        let delay = self.delay(key, cost, self.clock.instant());
         if !delay.is_zero() {
             let refund = Refund { pace: self, key, cost };
             // Boxed, so that an idle stream does not hold the room for a timer.
@@ -105,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_node_pays_for_its_own_flood_and_no_other_node_does() {
-        let (pace, start) = (Pace::new(BURST), Instant::now());
+        let (pace, start) = (Pace::new(BURST, Clock::default()), Clock::default().instant());
         let delays: Vec<_> = (0..150).map(|_| pace.delay(key(0), REPORT, start)).collect();
         assert_eq!((delays[99], delays[100], delays[149]), (Duration::ZERO, REPORT, Duration::from_secs(5)));
         assert!((1..5000).all(|other| pace.delay(key(other), REPORT, start).is_zero()));
@@ -119,9 +120,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_call_that_is_given_up_leaves_no_debt() {
-        let pace = Pace::new(Duration::ZERO);
+        let pace = Pace::new(Duration::ZERO, Clock::default());
         assert!(tokio::time::timeout(Duration::ZERO, pace.pay(key(1), Duration::from_secs(3600))).await.is_err());
-        assert_eq!(pace.delay(key(1), REPORT, Instant::now()), REPORT);
+        assert_eq!(pace.delay(key(1), REPORT, pace.clock.instant()), REPORT);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use muster_tpm::{Challenge, Claim, Claimed, Quote};
 
 use super::{
     Nodes,
-    callers::{held_row, refuse},
+    callers::{held_row, refuse, require_unused_tpm},
     enrol::{credential, require_holder},
 };
 use crate::{
@@ -20,9 +20,8 @@ use crate::{
     core::View,
     failure::refusal,
     identity::NodeKey,
-    model::{Denial, NodeRow, ProvenTpm, Snapshot, TpmDenial},
+    model::{Denial, NodeRow, ProvenTpm, Snapshot},
     rules::tpm::{Attested, ExpectedBoot, Offer, faults},
-    store::Db,
     threads::heavy,
 };
 
@@ -56,14 +55,6 @@ pub fn offer(view: &View, sent: Option<TpmOffer>, key: &NodeKey, session: &[u8])
     Ok(Offer::Proven(ProvenTpm { key: TpmKey(claimed.endorsement_hash), attestation_key: claimed.attestation_key }))
 }
 
-/// Or root on one machine could take every name whose user data it can read.
-pub(super) async fn require_unused(db: &mut Db, tpm: &ProvenTpm, name: &NodeName) -> Result<()> {
-    match db.node_with_tpm(&tpm.key).await?.filter(|other| other.name != *name) {
-        Some(other) => bail!(Denial::Tpm(TpmDenial::InUse(other.name))),
-        None => Ok(()),
-    }
-}
-
 fn policy_of(snapshot: &Snapshot, name: &NodeName) -> Option<TpmPolicy> {
     let (snapshot, node) = snapshot.assigned(snapshot.inventory().node(name.as_str())?);
     Some(snapshot.resolver.access(node).tpm)
@@ -92,7 +83,7 @@ pub async fn move_key(
                 bail!(refusal(format!("the key of {node} is to stay where it is")));
             }
             let tpm = *offer.accepted(&policy).map_err(Denial::Tpm)?;
-            require_unused(db, &tpm, &node).await?;
+            require_unused_tpm(db, &tpm, &node).await?;
             if new != old && (db.is_banned(&new).await? || db.node_with_key(&new).await?.is_some()) {
                 bail!(Denial::KeyInUse);
             }
