@@ -90,8 +90,7 @@ impl Nodes {
 
     pub async fn prepare_join(&self, caller: &Caller) -> Result<JoinTicket> {
         // Joins wait for the directory in a few slots, which one node must not fill.
-        let busy = || Status::resource_exhausted("this node's last request to join is still under way");
-        let _only_one = self.joining.begin(caller.certificate.key).ok_or_else(busy)?;
+        let _only_one = self.joining.begin(caller.certificate.key).await;
         self.join_pace.pay(caller.certificate.key, pace::JOIN).await;
         authorise(&self.core, caller).await?;
         let (snapshot, name) = (self.core.snapshot(), caller.name());

@@ -7,6 +7,7 @@ use std::{
 };
 
 use muster_proto::lock;
+use tokio::sync::Notify;
 
 use crate::{clock::Clock, identity::NodeKey};
 
@@ -14,7 +15,7 @@ use crate::{clock::Clock, identity::NodeKey};
 pub const REPORT: Duration = Duration::from_millis(100);
 pub const STREAM: Duration = Duration::from_millis(500);
 pub const DOWNLOAD: Duration = Duration::from_secs(2);
-pub const JOIN: Duration = Duration::from_secs(5);
+pub const JOIN: Duration = Duration::from_secs(2);
 const MESSAGE: Duration = Duration::from_millis(1);
 const MEBIBYTE: Duration = Duration::from_secs(1);
 
@@ -78,21 +79,30 @@ impl Drop for Refund<'_> {
 
 /// The nodes that have a call of some kind under way.
 #[derive(Default)]
-pub struct Busy(Mutex<HashSet<NodeKey>>);
+pub struct Busy {
+    keys: Mutex<HashSet<NodeKey>>,
+    ended: Notify,
+}
 
 pub struct Call<'a>(&'a Busy, NodeKey);
 
 impl Busy {
-    /// `None` for a node's second.
-    pub fn begin(&self, key: NodeKey) -> Option<Call<'_>> {
-        let is_first = lock(&self.0).insert(key);
-        is_first.then(|| Call(self, key))
+    /// A node's second call waits for its first.
+    pub async fn begin(&self, key: NodeKey) -> Call<'_> {
+        loop {
+            let ended = self.ended.notified();
+            if lock(&self.keys).insert(key) {
+                return Call(self, key);
+            }
+            ended.await;
+        }
     }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        lock(&self.0.0).remove(&self.1);
+        lock(&self.0.keys).remove(&self.1);
+        self.0.ended.notify_waiters();
     }
 }
 
@@ -125,13 +135,13 @@ mod tests {
         assert_eq!(pace.delay(key(1), REPORT, pace.clock.instant()), REPORT);
     }
 
-    #[test]
-    fn a_node_has_one_call_at_a_time() {
+    #[tokio::test]
+    async fn a_node_has_one_call_at_a_time() {
         let busy = Busy::default();
-        let first = busy.begin(key(1));
-        assert!(first.is_some() && busy.begin(key(1)).is_none() && busy.begin(key(1)).is_none());
-        assert!(busy.begin(key(2)).is_some());
+        let (first, _of_another) = (busy.begin(key(1)).await, busy.begin(key(2)).await);
+        let mut second = Box::pin(busy.begin(key(1)));
+        assert!(tokio::time::timeout(Duration::ZERO, &mut second).await.is_err());
         drop(first);
-        assert!(busy.begin(key(1)).is_some());
+        assert!(tokio::time::timeout(Duration::ZERO, second).await.is_ok());
     }
 }
