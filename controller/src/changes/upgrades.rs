@@ -32,8 +32,13 @@ pub async fn upgrade_agents(core: &Arc<Core>, actor: Actor, selection: Selection
         core.require_daemon("upgrade agents")?;
         let event =
             actor.event(EventKind::UpgradeAgents, fold(names.iter().filter(|it| core.presence.is_online(it))), "");
+        let unserved =
+            fold(names.iter().filter(|it| core.presence.is_online(it) && !lock(&core.upgrades).has_agent_for(it)));
         names.retain(|name| lock(&core.upgrades).is_behind(name));
         let mut notes = Vec::from_iter(note_on_held(&snapshot, &names));
+        notes.extend((!unserved.is_empty()).then(|| {
+            format!("these are left out, since they are sandboxes or the controller has no agent for their architecture: {unserved}")
+        }));
         names.retain(|name| !snapshot.holds.contains_key(name));
         let (mut online, offline): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| core.presence.is_online(name));
         notes.extend((!offline.is_empty()).then(|| format!("these are offline, and are left out: {}", fold(&offline))));

@@ -128,6 +128,10 @@ impl AgentUpgrades {
         self.handed_out.get(&node.program.architecture)
     }
 
+    pub fn has_agent_for(&self, name: &NodeName) -> bool {
+        self.nodes.get(name).is_some_and(|node| self.wanted(node).is_some())
+    }
+
     pub fn is_behind(&self, name: &NodeName) -> bool {
         self.nodes.get(name).is_some_and(|node| self.wanted(node).is_some_and(|sha256| !runs(&node.program, sha256)))
     }

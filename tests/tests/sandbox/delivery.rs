@@ -174,6 +174,17 @@ fn an_agent_of_the_first_release_is_sent_no_spec_and_status_says_why() -> Result
 }
 
 #[test]
+fn a_request_to_upgrade_names_the_nodes_for_which_there_is_no_agent() -> Result<()> {
+    let cluster = Cluster::new("nodes: {'n[1-2]': {}}")?;
+    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    let _agent = machine.start()?;
+    cluster.wait("n1")?;
+    let notes = cluster.json("upgrade-agents @all")?["notes"].to_string();
+    assert_has(&notes, "has no agent for their architecture: n1\"");
+    Ok(())
+}
+
+#[test]
 fn a_plan_for_one_more_node_shows_its_line_and_its_address_once_for_each_role() -> Result<()> {
     let site = Site { all_have_large_file: false, ..Site::new(600, Addresses::Scattered) };
     let (cluster, _proxy) = behind_proxy(site)?;
