@@ -2,7 +2,7 @@
 
 use muster_proto::v1::{AgentRollout, ClusterStatus, Maintenance, PoolStatus, Rollout, Rotation, RotationStage};
 
-use crate::{console, words};
+use crate::{console, identity::Scope, words};
 
 const POOLS_SHOWN: usize = 4;
 
@@ -59,8 +59,9 @@ pub fn describe_rotation(rotation: &Rotation) -> String {
         RotationStage::Done => None,
     };
     let short = |set: &str| super::abbreviated(set, 200);
+    let after_theft = if keys == Scope::All.word() { ", with `--secrets` after a theft" } else { "" };
     let lines = [
-        stage.map(|stage| format!("rotation of {keys}: {stage}; `muster rotate {keys}` finishes it")),
+        stage.map(|stage| format!("rotation of {keys}: {stage}; `muster rotate {keys}` finishes it{after_theft}")),
         (!nodes.is_empty()).then(|| format!("nodes that have yet to follow a rotation: {}", short(nodes))),
         (!operators.is_empty()).then(|| {
             format!("operators who trust the old root until their next command: {}", short(&operators.join(", ")))
