@@ -15,10 +15,14 @@ use anyhow::Result;
 use muster_agent::link::{Dialler, Event, Identity, Link, Patience, Received, Trouble};
 use muster_proto::{
     Bootstrap, lock,
-    parts::{Blob, Digest, Parts},
-    v1::{CommandOutcome, CommandOutput, CommandResult, Facts, Interface, Os, Report, StepReport, StepState, Update},
+    parts::{Blob, Digest, HOST_KEYS, Parts},
+    v1::{
+        Assignment, CommandOutcome, CommandOutput, CommandResult, Facts, Interface, Os, Report, StepReport, StepState,
+        Update,
+    },
 };
 use muster_tests::swarm::Tally;
+use prost::Message;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, watch};
 
@@ -84,7 +88,8 @@ fn report(sequence: u64, update: &Update, parts: &Parts) -> Report {
             _ => {}
         }
     }
-    let key_mark = Some(0);
+    let keys = parts.0.get(HOST_KEYS).and_then(|blob| Assignment::decode(blob.bytes().clone()).ok());
+    let key_mark = keys.map(|keys| keys.key_mark);
     Report { sequence, generation: update.generation, revision: update.revision, key_mark, steps, ..Report::default() }
 }
 

@@ -5,6 +5,7 @@ mod dashboard;
 mod handshakes;
 mod health;
 mod meter;
+mod rotate;
 mod run;
 mod shared;
 mod site;
@@ -18,7 +19,7 @@ use muster_tests::swarm::{Addresses, Mishap, ride_out};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("site", site::run),
     ("storm", storm::run),
     ("commands", commands::run),
@@ -26,6 +27,7 @@ const PARTS: [(&str, Part); 9] = [
     ("mishaps", mishaps),
     ("dashboard", dashboard::run),
     ("users", users::run),
+    ("rotate", rotate::run),
     ("run", run::simulated),
     ("clustershell", run::beside_clustershell),
 ];

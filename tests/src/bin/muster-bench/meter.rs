@@ -1,9 +1,14 @@
 //! What a running process has used, as the kernel counts it.
 
-use std::{collections::HashMap, fs, process::Command};
+use std::{collections::HashMap, fs, process::Command, time::Instant};
 
 use anyhow::{Context, Result};
 use muster_tests::command::Run;
+
+pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let began = Instant::now();
+    work().map(|()| began.elapsed().as_secs_f64())
+}
 
 /// User and system time, of all threads, also those that have ended.
 pub fn cpu_seconds(processes: &[u32]) -> Result<f64> {

@@ -10,18 +10,16 @@ use muster_tests::{
     swarm::{Swarm, inventory, settings},
 };
 
-use crate::{meter::median, nodes, row};
+use crate::{
+    meter::{median, seconds},
+    nodes, row,
+};
 
 const RUNS: u32 = 5;
 /// As many as boot where `fs.inotify.max_user_instances` is 1024. Each takes about seven of those.
 const CONTAINERS: usize = 147;
 /// They boot a few at a time, or systemd's deadlines would pass.
 const BOOTING_AT_ONCE: usize = 4;
-
-fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let began = Instant::now();
-    work().map(|()| began.elapsed().as_secs_f64())
-}
 
 /// The medians of runs that take turns.
 fn compare(mut one: impl FnMut(u32) -> Result<f64>, mut other: impl FnMut() -> Result<f64>) -> Result<(f64, f64)> {
