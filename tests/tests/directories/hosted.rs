@@ -1,68 +1,25 @@
-//! A directory that the cluster makes for itself, from its first boot to the loss of both its servers.
+//! A directory that the cluster makes for itself, from its first boot to the loss of a server.
 
 use std::{collections::BTreeSet, fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use muster_tests::command::{Run, eventually};
 use muster_tests::lab::directory::Account;
-use muster_tests::lab::{Container, Flavour, Lab, Machine, repository, ssh, stage};
+use muster_tests::lab::hosted::{self, CHOSEN, CLASS, apply, edit, wait, with_first_password};
+use muster_tests::lab::{Container, Lab, repository, ssh, stage};
 
 use crate::site;
-
-static MACHINES: [Machine; 4] = [
-    Machine::container("dc1", 21),
-    Machine::container("dc2", 22),
-    Machine::container("n1", 23),
-    Machine::container("n2", 24),
-];
-
-const CLASS: &str = "'student[01-30]': {groups: [class]}, ann: {groups: [class, teachers], ssh_keys: [KEY]}";
-const CHOSEN: Account = Account { name: "student01", password: "chosen by myself" };
-const CHOSEN_AGAIN: Account = Account { password: "picked once more", ..CHOSEN };
-
-/// The first server has ufw. The second has Muster's firewall, and users log in to it too. Nothing names a resolver.
-fn apply(lab: &Lab, users: &str) -> Result<()> {
-    let inventory = format!(
-        "version: 1
-cluster: lab
-domain: lab.test
-controller: {{addresses: [10.77.0.1]}}
-admin: {{user: labadmin, ssh_keys: [KEY]}}
-nodes:
-  dc1: {{}}
-  dc2: {{roles: [member], config: {{firewall: {{ssh: {{ports: [22], from: [anywhere]}}}}}}}}
-  n[1-2]: {{roles: [member]}}
-directory: {{type: hosted, domain: ad.lab.test, servers: [dc1, dc2], groups: {{class: {{}}, teachers: {{}}}}, users: {{{users}}}}}
-roles:
-  member: {{ssh: {{password_login: true}}, directory: {{login_groups: [class], sudo_groups: [teachers]}}}}"
-    );
-    lab.controller().apply(&inventory.replace("KEY", &format!("'{}'", ssh::admin_public_key(lab)?)))?;
-    lab.controller().trust_hosts()
-}
-
-fn with_first_password(lab: &Lab, name: &str) -> Result<Account> {
-    let password = lab.controller().text(&["user", "password", name])?;
-    Ok(Account { name: name.to_owned().leak(), password: password.leak().trim() })
-}
 
 /// The limit is below the 15 s for which sssd would remember that a user does not exist.
 fn soon<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     eventually(what, Duration::from_secs(12), attempt)
 }
 
-fn rebuild(lab: &Lab, server: &Container) -> Result<()> {
-    lab.controller().text(&["reset", server.machine.name])?;
-    server.launch()
-}
-
 #[test]
 #[ignore = "needs the lab: run make test as root"]
-fn two_servers_and_a_member_boot_at_once_and_survive_their_loss() -> Result<()> {
+fn two_servers_and_a_member_boot_at_once_and_survive_the_loss_of_one() -> Result<()> {
     Lab::test_without_domain(|lab| {
-        let [dc1, dc2, n1, n2] = MACHINES.each_ref().map(|machine| lab.container(machine));
-        // These two have a later Samba and sssd than the others.
-        let [dc1, n2] = &[dc1, n2].map(|container| container.of_flavour(Flavour::UbuntuLike));
-        let (dc2, n1) = (&dc2, &n1);
+        let [dc1, dc2, n1, n2] = &hosted::containers(lab);
         repository::start_for_cloud_guests(lab)?;
         stage("two servers and a member boot from user data alone", || {
             apply(lab, CLASS)?;
@@ -101,54 +58,6 @@ fn two_servers_and_a_member_boot_at_once_and_survive_their_loss() -> Result<()> 
                 .into_iter()
                 .try_for_each(|user| site::log_in(n2, user, "true").map(drop))
         })?;
-        stage("the rebuilt server has everything, and takes over alone", || {
-            rebuild(lab, dc1)?;
-            wait(lab, "dc[1-2]")?;
-            dc2.destroy()?;
-            eventually("the password is changed on dc1", site::PATIENCE, || {
-                site::change_password(n2, &CHOSEN, &CHOSEN_AGAIN)
-            })
-        })?;
-        stage("with both rebuilt in turn, nothing is lost and no role is orphaned", || {
-            rebuild(lab, dc2)?;
-            wait(lab, "dc[1-2]")?;
-            dc1.wait_until(
-                "every role has an owner",
-                "samba-tool fsmo show | grep -c 'NTDS Settings,CN=DC[12],' | grep -x 5",
-            )?;
-            dc2.sudo("samba-tool user show eve; samba-tool dbcheck")?;
-            site::log_in(dc2, &CHOSEN_AGAIN, "true").map(drop)
-        })?;
-        stage("a server hands over its last change, goes on as a member, and comes back", || {
-            retire_and_return(lab, dc2, n1)
-        })?;
-        stage("a rebuilt server makes no second domain while its partner is away", || {
-            dc2.destroy()?;
-            dc1.destroy()?;
-            rebuild(lab, dc1)?;
-            lab.controller().until_reported("dc1", &["samba domain: waiting", "muster reset dc2"])?;
-            dc1.sudo("test ! -e /var/lib/samba/private/sam.ldb").map(drop)
-        })?;
-        stage("after the loss of both, users have their ids, their files and their first passwords", || {
-            rebuild(lab, dc2)?;
-            wait(lab, "dc[1-2],n[1-2]")?;
-            let seen = site::log_in(n1, &with_first_password(lab, CHOSEN.name)?, "echo $(id -u) $(stat -c %U thesis)")?;
-            ensure!(seen == "60001 student01", "the login saw {seen}");
-            site::is_refused(n1, &CHOSEN_AGAIN)?;
-            site::is_refused(n1, &with_first_password(lab, "student03")?)
-        })?;
-        stage("a server whose disk outlives it needs no other", || {
-            site::change_password(dc2, &with_first_password(lab, CHOSEN.name)?, &CHOSEN)?;
-            dc2.sudo("systemctl stop muster-agent samba-ad-dc")?;
-            fs::rename(dc2.changes().join("var/lib/samba"), lab.path("disk"))?;
-            [dc1, dc2].into_iter().try_for_each(Container::destroy)?;
-            lab.controller().text(&["reset", "dc1"])?;
-            fs::create_dir_all(dc2.changes().join("var/lib"))?;
-            fs::rename(lab.path("disk"), dc2.changes().join("var/lib/samba"))?;
-            rebuild(lab, dc2)?;
-            wait(lab, "dc2")?;
-            eventually("the chosen password works", site::PATIENCE, || site::log_in(dc2, &CHOSEN, "true"))
-        })?;
         stage("a server reboots to ready with no controller", || {
             lab.controller().stop()?;
             dc2.reboot()?;
@@ -156,10 +65,6 @@ fn two_servers_and_a_member_boot_at_once_and_survive_their_loss() -> Result<()> 
             eventually("a user logs in", site::PATIENCE, || dc2.ssh().by_key("ann").arg("true").run())
         })
     })
-}
-
-fn wait(lab: &Lab, nodes: &str) -> Result<()> {
-    lab.controller().command(&["wait", nodes, "--timeout", "10m"])?.run()
 }
 
 fn thirty_users(lab: &Lab, member: &Container) -> Result<()> {
@@ -239,12 +144,6 @@ fn lock_and_reset(lab: &Lab, members: [&Container; 2]) -> Result<()> {
     members.into_iter().try_for_each(|member| site::is_refused(member, &expired))
 }
 
-fn edit(lab: &Lab, old: &str, new: &str) -> Result<()> {
-    let inventory = fs::read_to_string(lab.controller().inventory_file())?;
-    ensure!(inventory.contains(old), "the inventory has no {old}");
-    lab.controller().apply(&inventory.replace(old, new))
-}
-
 fn move_users(lab: &Lab, member: &Container) -> Result<()> {
     let groups = || member.ssh().by_key("bo").arg("id -gn").text();
     ensure!(groups()? == "bo\n");
@@ -257,19 +156,4 @@ fn move_users(lab: &Lab, member: &Container) -> Result<()> {
     wait(lab, "dc[1-2],n1")?;
     ensure!(member.ssh().by_key("out").arg("id -u").text()? == "60036\n");
     Ok(())
-}
-
-fn retire_and_return(lab: &Lab, server: &Container, member: &Container) -> Result<()> {
-    let last = Account { name: "student05", password: "at the last moment" };
-    server.sudo(&format!("samba-tool user setpassword {} --newpassword '{}'", last.name, last.password))?;
-    edit(lab, "servers: [dc1, dc2]", "servers: [dc1]")?;
-    wait(lab, "dc[1-2],n[1-2]")?;
-    server.sudo(
-        "! systemctl is-active samba-ad-dc; adcli testjoin --domain=ad.lab.test --domain-controller=dc1.ad.lab.test",
-    )?;
-    [server, member].into_iter().try_for_each(|node| site::log_in(node, &last, "true").map(drop))?;
-
-    edit(lab, "servers: [dc1]", "servers: [dc1, dc2]")?;
-    wait(lab, "dc[1-2],n[1-2]")?;
-    site::log_in(server, &with_first_password(lab, "student06")?, "true").map(drop)
 }

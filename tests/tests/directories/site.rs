@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use muster_proto::v1::{JoinTicket, PrepareJoinRequest, node_client::NodeClient};
 use muster_tests::command::{Run, eventually, printed};
 use muster_tests::lab::directory::{self, Account, JOINER};
+pub use muster_tests::lab::logins::{PATIENCE, change_password, is_refused, log_in, may_sudo};
 use muster_tests::lab::{Container, Lab, ssh};
 use muster_tests::sandbox::{RawNode, block_on};
 
-pub const PATIENCE: Duration = Duration::from_secs(240);
 /// The keys of `directory` that every test of Active Directory has.
 pub const DOMAIN: &str = "type: active-directory, domain: lab.test, account: {user: joiner, secret: join_password}";
 pub const OU: &str = "ou: 'OU=Nodes,DC=lab,DC=test'";
@@ -40,31 +40,6 @@ pub fn open(lab: &Lab, body: &str) -> Result<()> {
 
 pub fn wait(lab: &Lab, nodes: &str) -> Result<()> {
     lab.controller().command(&["wait", nodes, "--timeout", "4m"])?.run()
-}
-
-/// The last line that a command prints after a login by password.
-pub fn log_in(node: &Container, account: &Account, command: &str) -> Result<String> {
-    Ok(node.ssh().as_user(account).arg(command).text()?.lines().last().unwrap_or_default().to_owned())
-}
-
-pub fn may_sudo(node: &Container, account: &Account) -> Result<bool> {
-    let mut ssh = node.ssh().as_user(account);
-    let output = ssh.arg("sudo --stdin --prompt= id -u").input(&format!("{}\n", account.password))?.outcome()?;
-    let said = printed(&output);
-    ensure!(output.status.success() || said.contains("sudoers") || said.contains("not allowed"), "sudo said {said}");
-    Ok(said.lines().any(|line| line == "0"))
-}
-
-/// As the user does it, with `passwd`.
-pub fn change_password(node: &Container, old: &Account, new: &Account) -> Result<()> {
-    let typed = format!("{}\n{1}\n{1}\n", old.password, new.password);
-    node.ssh().as_user(old).arg("passwd").input(&typed)?.run()
-}
-
-pub fn is_refused(node: &Container, account: &Account) -> Result<()> {
-    let login = node.ssh().as_user(account).arg("true").outcome()?;
-    ensure!(login.status.code() == Some(255), "{} was not refused: {login:?}", account.name);
-    Ok(())
 }
 
 /// A timeout or a wrong password would be refused too, and prove nothing about groups.

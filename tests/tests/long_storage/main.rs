@@ -9,7 +9,7 @@ use anyhow::Result;
 use muster_tests::lab::{Lab, stage};
 
 #[test]
-#[ignore = "needs the lab: run make test as root"]
+#[ignore = "needs the lab: run make test-long as root"]
 fn a_file_server_keeps_its_data_and_its_client_outlives_it() -> Result<()> {
     Lab::test_in_stages(|lab| {
         stage("prepare the disks, the SMB share and the inventory", || site::prepare(lab))?;
