@@ -4,7 +4,7 @@
 pub fn hint<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     // Ansible's word is nearer to its opposite.
     let typed = if typed == "started" { "running".into() } else { typed.to_lowercase() };
-    let allowed = typed.len().div_ceil(3);
+    let allowed = typed.chars().count().div_ceil(3);
     let distance = |candidate: &str| {
         let candidate = candidate.to_lowercase();
         let contained =
@@ -29,5 +29,7 @@ mod tests {
         assert_eq!(hint("keys", ["user", "ssh_keys"]), "; did you mean `ssh_keys`?");
         assert_eq!(hint("started", ["running", "stopped"]), "; did you mean `running`?");
         assert_eq!(hint("banana", ["nodes", "roles"]), "");
+        assert_eq!(hint("ｒｅｑｕｉｒｅｄ", ["off", "required"]), "");
+        assert_eq!(hint("да", ["no", "yes"]), "");
     }
 }
