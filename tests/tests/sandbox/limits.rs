@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io::{Read, Write},
     net::{Ipv4Addr, TcpStream},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -118,24 +118,24 @@ fn a_flood_of_wrong_tokens_writes_little_and_a_node_enrols_meanwhile() -> Result
     let cluster = Cluster::new(PAIR)?;
     let (_daemon, node) = (cluster.serve()?, RawNode::new(&cluster, "n1")?);
     let agent = cluster.machine("n1")?.start()?;
-    block_on(async {
-        let (mut channel, mut proof) = node.connect().await?;
-        for guess in 0..2000 {
-            // A caller with no certificate may stay for a minute, and a busy machine needs longer than that for all.
-            if guess % 200 == 199 {
-                (channel, proof) = node.connect().await?;
+    let began = Instant::now();
+    // In bursts, each on a connection and with a deadline of its own, so that a busy machine only takes longer.
+    for burst in 0..20 {
+        block_on(async {
+            let (channel, proof) = node.connect().await?;
+            for guess in burst * 50..(burst + 1) * 50 {
+                let (name, token) = (format!("n{}", guess % 500), format!("{guess:064}"));
+                let request = EnrolRequest { name, token, ..node.enrol_request(proof.clone()) };
+                let refusal = NodeClient::new(channel.clone()).enrol(request).await.unwrap_err();
+                assert_eq!(refusal.code(), Code::PermissionDenied, "{refusal}");
             }
-            let name = format!("n{}", guess % 500);
-            let request = EnrolRequest { name, token: format!("{guess:064}"), ..node.enrol_request(proof.clone()) };
-            let refusal = NodeClient::new(channel.clone()).enrol(request).await.unwrap_err();
-            assert_eq!(refusal.code(), Code::PermissionDenied, "{refusal}");
-        }
-        Ok(())
-    })?;
+            Ok(())
+        })?;
+    }
+    let allowed = 20 * (1 + began.elapsed().as_secs() / 60);
     cluster.wait("n1").map_err(|error| error.context(agent.log()))?;
-    // Twenty a minute, and the flood may reach into a second.
-    let recorded = cluster.ok("events --after 0 --kind refusal")?.lines().count();
-    assert!((1..=40).contains(&recorded), "{recorded} refusals were recorded");
+    let recorded = cluster.ok("events --after 0 --kind refusal")?.lines().count() as u64;
+    assert!((20..=allowed).contains(&recorded), "{recorded} refusals were recorded, and {allowed} are allowed");
     Ok(())
 }
 
@@ -145,7 +145,7 @@ fn a_nodes_flood_of_reports_is_stored_at_its_own_pace_also_over_a_new_stream() -
     let cluster = Cluster::new("nodes: {loud: {}, quiet: {}}")?;
     let _daemon = cluster.serve()?;
     block_on(async {
-        let (mut loud, began) = (RawNode::new(&cluster, "loud")?, std::time::Instant::now());
+        let (mut loud, began) = (RawNode::new(&cluster, "loud")?, Instant::now());
         loud.enrol().await?;
         let mut stored = 0;
         for _ in 0..2 {
