@@ -34,7 +34,9 @@ pub async fn admit(core: &Arc<Core>, actor: Actor, AdmitRequest { name, key }: A
             bail!(bad_input(format!("{name} has no user data from before a `rotate all`, so its machine needs no admission")));
         }
         let is_taken = core.read().await?.node(&name).await?.is_some_and(|row| row.enrolment.key.is_some());
-        let notes = Vec::from_iter(is_taken.then(|| format!("{name} is enrolled, so another machine also needs `muster reset {name}`")));
+        let snapshot = core.snapshot();
+        let is_reused = inventory.node(name.as_str()).is_some_and(|node| snapshot.resolver.access(node).enrol.reuse);
+        let notes = Vec::from_iter((is_taken && !is_reused).then(|| format!("{name} is enrolled, so another machine also needs `muster reset {name}`")));
         let (nodes, event) = (name.to_string(), actor.event(EventKind::Admit, &name, format_args!("the key {fingerprint}")));
         let write = core.commit(move |db| {
             Box::pin(async move {

@@ -40,7 +40,7 @@ pub struct Diagnosis {
     pub waits_for: String,
     /// Its report speaks of the spec that is meant for it.
     pub is_current: bool,
-    /// It is offline, and another machine that has its user data is refused.
+    /// It is offline, and a machine that has its user data is refused.
     pub is_contested: bool,
     /// It is not enrolled, and nothing is known to be in its way.
     pub awaits_launch: bool,
@@ -80,12 +80,16 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Diagnosis {
     let diagnosis = Diagnosis { is_current, ..judge_node(evidence) };
     let is_away = !evidence.online && evidence.serving && evidence.row.enrolment.key.is_some();
     let latest = evidence.refusal.filter(|refusal| evidence.reported_at.is_none_or(|time| time <= refusal.refused_at));
-    let (cause, remedy, is_contested) = match latest.filter(|_| is_away).map(|refusal| &refusal.reason) {
-        Some(Reason::TokenSpent) => ("another machine has its user data, and is refused".into(), Remedy::Replace, true),
-        Some(Reason::Tpm(why)) => (format!("refused: {why}"), Remedy::MendTpm, false),
-        _ => return diagnosis,
+    let rival = "another machine has its user data, and is refused";
+    let (cause, remedy) = match latest.filter(|_| is_away).map(|refusal| &refusal.reason) {
+        Some(Reason::TokenSpent) => (rival.into(), Remedy::Replace),
+        Some(why @ Reason::AddressNotAllowed) => (format!("{rival}: {why}"), Remedy::AllowAddress),
+        Some(why @ Reason::TokenRetired) => (format!("{rival}: {why}"), Remedy::Admit),
+        Some(Reason::Tpm(why)) => (format!("refused: {why}"), Remedy::MendTpm),
+        // A banned predecessor, say, shows nothing of the machine that holds the name.
+        Some(Reason::Other(_)) | None => return diagnosis,
     };
-    Diagnosis { state: diagnosis.state, cause, is_contested, remedy, ..Diagnosis::default() }
+    Diagnosis { state: diagnosis.state, cause, is_contested: true, remedy, ..Diagnosis::default() }
 }
 
 fn judge_node(evidence: &Evidence<'_>) -> Diagnosis {

@@ -49,7 +49,7 @@ fn a_key_in_a_tpm_is_of_no_use_elsewhere_and_each_fault_has_a_way_back() -> Resu
     drop(tpm);
     let other = plug_in(&cluster, &machine, "second")?;
     assert_has(&machine.refusal()?, "another TPM than the one that enrolled");
-    assert_has(&cause(&cluster, "n1")?, "another TPM");
+    assert_has(&cluster.is_not_ready("--allow-offline")?, "another TPM");
     drop(other);
     assert_has(&machine.refusal()?, "there is no TPM 2.0");
 

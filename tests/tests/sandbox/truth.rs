@@ -6,7 +6,7 @@ use anyhow::Result;
 use muster_tests::{
     command::{Run, printed},
     programs,
-    sandbox::{Cluster, assert_has, fetch, free_address, until},
+    sandbox::{Cluster, Machine, assert_has, fetch, free_address, until},
 };
 
 use crate::{PAIR, running::Running};
@@ -39,6 +39,36 @@ fn dead_agents_are_remembered_and_not_waited_out() -> Result<()> {
     cluster.ok("revoke n[1-2]")?;
     assert_has(&cluster.is_not_ready("")?, "2 revoked");
     cluster.is_not_ready("--allow-offline").map(drop)
+}
+
+#[test]
+fn a_last_report_does_not_hide_a_rebuilt_machine_at_a_wrong_address() -> Result<()> {
+    let cluster = Cluster::new("nodes: {n1: {}}")?;
+    let (_daemon, machine) = (cluster.serve()?, cluster.machine("n1")?);
+    machine.converge()?;
+    cluster.apply("nodes: {n1: {config: {enrol: {allow_from: [10.0.0.0/24]}}}}")?;
+    machine.converge()?;
+    cluster.wait_even_offline("")?;
+    cluster.machine("n1")?.refusal()?;
+    assert_has(&cluster.is_not_ready("--allow-offline")?, "is refused: the machine's address is outside");
+    Ok(())
+}
+
+#[test]
+fn a_last_report_does_not_hide_a_successor_that_waits_to_be_admitted() -> Result<()> {
+    let cluster = Cluster::new("nodes: {n1: {config: {enrol: {reuse: when-offline, allow_from: [127.0.0.0/8]}}}}")?;
+    let (_daemon, old_user_data) = (cluster.serve_with("--grace 1s")?, cluster.ok("user-data n1")?);
+    let [first, second] = [cluster.machine_with(&old_user_data)?, cluster.machine_with(&old_user_data)?];
+    first.converge()?;
+    cluster.ok("rotate all --yes")?;
+    first.converge()?;
+    cluster.wait_even_offline("n1")?;
+    let waiting = second.start()?;
+    let key = Machine::key_to_admit(&waiting)?;
+    assert_has(&cluster.is_not_ready("n1 --allow-offline")?, "is refused: the token is from before");
+    let admitted = cluster.exits(0, &format!("admit n1 {key}"))?;
+    assert!(!admitted.contains("reset"), "{admitted}");
+    cluster.wait("n1").map(drop)
 }
 
 #[test]
