@@ -1,6 +1,10 @@
 //! A directory that stands for one machine's disk.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Output},
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -47,6 +51,19 @@ impl Machine {
             command.arg("--user-data").arg(self.dir.join("user-data"));
         }
         Ok(command)
+    }
+
+    pub fn install(&self, user_data: &str) -> Result<Output> {
+        let file = self.dir.join("user-data-to-install");
+        fs::write(&file, user_data)?;
+        self.command("install")?.arg("--user-data").arg(file).outcome()
+    }
+
+    /// Installs, and runs the agent until it is ready with nothing but what that left on the disk.
+    pub fn install_and_converge(&self, user_data: &str) -> Result<()> {
+        let output = self.install(user_data)?;
+        ensure!(output.status.success(), "install: {}", printed(&output));
+        Command::new(programs::agent()?).args(["run", "--once", "--timeout", "2m", "--root"]).arg(self.path("/")).run()
     }
 
     /// Runs the agent until it is ready, and returns what it printed.

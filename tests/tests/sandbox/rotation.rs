@@ -283,6 +283,32 @@ fn user_data_and_invitations_outlive_five_rotations_of_the_root() -> Result<()> 
 }
 
 #[test]
+fn new_user_data_brings_back_a_machine_that_a_rotation_cut_off() -> Result<()> {
+    let cluster = Cluster::new("nodes: {late: {}, stored: {}}")?;
+    let (_daemon, old_user_data) = (cluster.serve_with("--grace 1s")?, cluster.ok("user-data late")?);
+    let (late, stored) = (cluster.machine_with(&old_user_data)?, cluster.machine("stored")?);
+    stored.install_and_converge(&cluster.ok("user-data stored")?)?;
+    cluster.ok("rotate all --yes")?;
+
+    // Its token is retired.
+    assert!(late.install(&old_user_data)?.status.success());
+    assert_has(&late.refusal()?, "muster admit late");
+    late.install_and_converge(&cluster.ok("user-data late")?)?;
+    let namesake = Cluster::new("nodes: {late: {}}")?;
+    assert_has(&printed(&late.install(&namesake.ok("user-data late")?)?), "already late");
+
+    // It has missed six roots.
+    (0..5).try_for_each(|_| cluster.ok("rotate root --yes --allow stragglers").map(drop))?;
+    assert_has(&stored.fails_within("2s")?, "is not this cluster's controller");
+    fs::remove_dir_all(stored.path("/etc/muster"))?;
+    fs::remove_file(stored.path("/var/lib/muster-agent/identity.json"))?;
+    cluster.ok("reset stored")?;
+    stored.install_and_converge(&cluster.ok("user-data stored")?)?;
+    assert!(stored.is_trusted_by(&cluster.ok("export known-hosts")?)?);
+    Ok(())
+}
+
+#[test]
 fn the_command_for_a_theft_keeps_no_key_of_a_rotation_that_was_under_way() -> Result<()> {
     let cluster = Cluster::new("nodes: {n1: {}}")?;
     cluster.ok("rotate all --prepare")?;

@@ -213,22 +213,15 @@ fn any_kind_of_file_follows_any_other_and_the_original_comes_back() -> Result<()
 fn install_makes_a_machine_one_node_and_no_other() -> Result<()> {
     let cluster = Cluster::new(crate::PAIR)?;
     let (_daemon, machine) = (cluster.serve()?, cluster.machine_with("")?);
-    let install = |text: &str| {
-        fs::write(cluster.path("user-data"), text)?;
-        machine.command("install")?.arg("--user-data").arg(cluster.path("user-data")).outcome()
-    };
-    assert_eq!(install("#cloud-config\n")?.status.code(), Some(2));
+    assert_eq!(machine.install("#cloud-config\n")?.status.code(), Some(2));
     assert!(!machine.path("/etc").exists());
 
     machine.write("/etc/ssh/ssh_host_ed25519_key", "its own")?;
     for text in [cluster.ok("user-data n1")?, cluster.ok("user-data n1")?.replace('\n', "\r\n")] {
-        let outcome = install(&text)?;
-        assert!(outcome.status.success(), "{}", printed(&outcome));
-        let mut run = Command::new(muster_tests::programs::agent()?);
-        run.args(["run", "--once", "--timeout", "2m", "--root"]).arg(machine.path("/")).run()?;
+        machine.install_and_converge(&text)?;
     }
     assert_eq!(machine.read("/etc/motd")?, "hello n1");
     assert_eq!(machine.read("/var/lib/muster-agent/earlier-host-keys/ssh_host_ed25519_key")?, "its own");
-    assert_has(&printed(&install(&cluster.ok("user-data n2")?)?), "already n1");
+    assert_has(&printed(&machine.install(&cluster.ok("user-data n2")?)?), "already n1");
     Ok(())
 }

@@ -122,6 +122,31 @@ fn leaked_user_data_is_useless_without_the_pinned_tpm() -> Result<()> {
 
 #[test]
 #[ignore = "needs swtpm: run make test as root"]
+fn a_restored_controller_takes_a_rebuilt_machine_once_its_tpm_is_pinned() -> Result<()> {
+    let pinning = |hash: &str| format!("nodes: {{head: {{config: {{enrol: {{tpm_keys: ['{hash}']}}}}}}}}");
+    let cluster = Cluster::new("nodes: {head: {}}")?;
+    let (daemon, lost) = (cluster.serve()?, cluster.machine("head")?);
+    let old = plug_in(&cluster, &lost, "old")?;
+    cluster.apply(&pinning(&old.endorsement_hash()?))?;
+    lost.converge()?;
+    cluster.ok("backup cluster.age")?;
+    drop(daemon);
+    fs::remove_dir_all(cluster.path("state"))?;
+    cluster.ok("restore cluster.age")?;
+    cluster.ok("reset head")?;
+
+    let (_daemon, rebuilt) = (cluster.serve()?, cluster.machine("head")?);
+    let new = plug_in(&cluster, &rebuilt, "new")?;
+    rebuilt.refusal()?;
+    assert_has(&cause(&cluster, "head")?, &new.endorsement_hash()?);
+    cluster.apply(&pinning(&new.endorsement_hash()?))?;
+    rebuilt.converge()?;
+    assert_eq!(cluster.node("head")?["tpm_key"], new.endorsement_hash()?);
+    lost.refusal().map(drop)
+}
+
+#[test]
+#[ignore = "needs swtpm: run make test as root"]
 fn a_running_node_moves_its_key_into_its_tpm_and_a_copy_of_the_old_one_dies() -> Result<()> {
     let inventory = |enrol: &str| {
         format!(
